@@ -1,0 +1,51 @@
+"""Codecs and upsamplers as Keras layers, with the geometry and metrics that they share.
+
+Keras is loaded when the first layer is asked for, not on import.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from .catalog import CODECS, UPSAMPLERS
+from .errors import CsiloopError
+from .factory import make_codec, make_upsampler
+from .geometry import Panel
+from .grid import PilotGrid
+
+if TYPE_CHECKING:
+    from .feedback.base import ChannelCodec, Codec, PrecoderCodec
+    from .learned import Example, Learned
+    from .upsamplers.base import Observation, Upsampler
+
+_NEEDS_KERAS = {
+    "ChannelCodec": ".feedback.base",
+    "Codec": ".feedback.base",
+    "PrecoderCodec": ".feedback.base",
+    "Example": ".learned",
+    "Learned": ".learned",
+    "Observation": ".upsamplers.base",
+    "Upsampler": ".upsamplers.base",
+}
+
+__all__ = [
+    "CODECS",
+    "UPSAMPLERS",
+    "ChannelCodec",
+    "Codec",
+    "CsiloopError",
+    "Example",
+    "Learned",
+    "Observation",
+    "Panel",
+    "PilotGrid",
+    "PrecoderCodec",
+    "Upsampler",
+    "make_codec",
+    "make_upsampler",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _NEEDS_KERAS:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(_NEEDS_KERAS[name], __name__), name)

@@ -1,0 +1,89 @@
+"""One spelling for NumPy arrays and Keras tensors.
+
+Code written with these helpers runs in NumPy when it is given arrays, which needs no compilation, and in `keras.ops`
+when it is given tensors, which is differentiable.
+"""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+
+Array: TypeAlias = Any  # a NumPy array, or a tensor of the Keras back end
+
+
+def namespace(x: Array) -> Any:
+    """`numpy` for an array and `keras.ops` for a tensor."""
+    if isinstance(x, np.ndarray | np.generic):
+        return np
+    from keras import ops
+
+    return ops
+
+
+def to_numpy(x: Array) -> np.ndarray:
+    """An array with the values of an array, a tensor or a number."""
+    if isinstance(x, np.ndarray | np.generic | list | tuple | int | float | complex):
+        return np.asarray(x)
+    return namespace(x).convert_to_numpy(x)
+
+
+def like(value: Array, other: Array) -> Array:
+    """A constant or a weight as the same kind of thing as `other`: array or tensor."""
+    xp = namespace(other)
+    return to_numpy(value) if xp is np else xp.convert_to_tensor(value)
+
+
+def cast(x: Array, dtype: str) -> Array:
+    xp = namespace(x)
+    return x.astype(dtype, copy=False) if xp is np else xp.cast(x, dtype)
+
+
+def to_complex(real: Array, imag: Array) -> Array:
+    """complex64 from two real parts of one shape."""
+    xp = namespace(real)
+    if xp is not np:
+        return xp.view_as_complex(xp.stack([real, imag], axis=-1))
+    out = np.empty(real.shape, np.complex64)
+    out.real, out.imag = real, imag
+    return out
+
+
+def phasor(radians: Array) -> Array:
+    """exp(j·radians) as complex64."""
+    xp = namespace(radians)
+    return to_complex(xp.cos(radians), xp.sin(radians))
+
+
+def scaled(x: Array, factor: Array) -> Array:
+    """Complex `x` times a real `factor`, which TensorFlow will not promote by itself."""
+    return x * (factor if namespace(x) is np else cast(factor, "complex64"))
+
+
+def power(x: Array) -> Array:
+    """|x|², element by element."""
+    xp = namespace(x)
+    real, imag = xp.real(x), xp.imag(x)
+    return real * real + imag * imag
+
+
+def adjoint(x: Array) -> Array:
+    """The conjugate transpose of the last two axes."""
+    xp = namespace(x)
+    return xp.conj(xp.swapaxes(x, -1, -2))
+
+
+def constant(x: Array) -> Array:
+    """`x`, with no gradient flowing through it."""
+    xp = namespace(x)
+    return x if xp is np else xp.stop_gradient(x)
+
+
+def rms(x: Array) -> Array:
+    """Root mean square of each sample: [batch, ...] -> [batch, 1, ...]. An all-zero sample gives 1."""
+    xp = namespace(x)
+    axes = tuple(range(1, len(x.shape)))
+    magnitude = xp.abs(x)
+    # Dividing by the peak first keeps the squares of very weak channels from underflowing.
+    peak = xp.max(magnitude, axis=axes, keepdims=True)
+    silent = cast(peak == 0, "float32")
+    return peak * xp.sqrt(xp.mean(xp.square(magnitude / (peak + silent)), axis=axes, keepdims=True)) + silent

@@ -1,0 +1,102 @@
+"""Makes codecs and upsamplers by name, with their trained weights."""
+
+import importlib
+import inspect
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from .catalog import CODECS, UPSAMPLERS
+from .checkpoint import read_checkpoint, shipped_checkpoints
+from .errors import CsiloopError, unknown_name
+from .geometry import Panel
+from .grid import PilotGrid
+
+if TYPE_CHECKING:
+    from .feedback.base import Codec
+    from .upsamplers.base import Upsampler
+
+
+def make_codec(
+    name: str | type, panel: Panel, frequencies: int, checkpoint: str | Path | None = None, **options: Any
+) -> "Codec":
+    """A codec for reports of `frequencies` pilots or subbands.
+
+    `name` is a built-in name, a `Codec` subclass, or the import path of one (`module:Class`). A learned codec takes
+    the first shipped checkpoint that fits, unless `checkpoint` names a file or another shipped one.
+    """
+    return _make("codec", name, (panel, frequencies), checkpoint, options)
+
+
+def make_upsampler(
+    name: str | type, panel: Panel, grid: PilotGrid, checkpoint: str | Path | None = None, **options: Any
+) -> "Upsampler":
+    """An upsampler for a pilot grid. `name` and `checkpoint` are as in `make_codec`."""
+    return _make("upsampler", name, (panel, grid), checkpoint, options)
+
+
+def method_class(kind: str, name: str | type) -> type:
+    """The class behind a "codec" or "upsampler" name. Calling it gives a layer without trained weights."""
+    if isinstance(name, type):
+        return name
+    catalog, package = (CODECS, "feedback") if kind == "codec" else (UPSAMPLERS, "upsamplers")
+    if ":" in name:
+        location = name
+    elif name.lower() in catalog:
+        location = f"{__package__}.{package}.{catalog[name.lower()].location}"
+    else:
+        raise unknown_name(kind, name, catalog)
+    module, _, attribute = location.partition(":")
+    try:
+        return getattr(importlib.import_module(module), attribute)
+    except (ImportError, AttributeError) as error:
+        raise CsiloopError(f"cannot import {kind} {name!r}: {error}") from error
+
+
+def method_name(name: str | type) -> str:
+    """The name under which checkpoints record a method: a built-in's own, or else its class's."""
+    return name.__name__ if isinstance(name, type) else name.partition(":")[2] or name.lower()
+
+
+def _make(
+    kind: str, name: str | type, system: tuple[Any, Any], checkpoint: str | Path | None, options: dict[str, Any]
+) -> Any:
+    from .learned import Learned
+
+    cls, method = method_class(kind, name), method_name(name)
+    known = list(inspect.signature(cls).parameters)[2:]
+    for option in options:
+        if option not in known:
+            raise unknown_name(f"{method} option", option, known)
+    if not issubclass(cls, Learned):
+        if checkpoint is not None:
+            raise CsiloopError(f"{method} has no weights, so it takes no checkpoint")
+        return cls(*system, **options)
+
+    reasons = []
+    for source in shipped_checkpoints(method) if checkpoint is None else [checkpoint]:
+        stored = read_checkpoint(source)
+        if stored.method != method:
+            raise CsiloopError(f"checkpoint {source} holds {stored.method}, not {method}")
+        layer: Any = cls(*system, **(stored.options | options))
+        wanted = layer.fits()
+        misfits = [
+            f"{key} {stored.fits.get(key)}, not {wanted[key]}" for key in wanted if stored.fits.get(key) != wanted[key]
+        ]
+        if not misfits and [weight.shape for weight in stored.weights] != [w.shape for w in layer.network.weights]:
+            misfits = ["a network of another size"]
+        if not misfits:
+            layer.network.set_weights(stored.weights)
+            layer.mark_trained()
+            return layer
+        reasons.append(f"{source} was trained for {' and '.join(misfits)}")
+    raise NoCheckpointError(name, reasons[0] if reasons else "none is shipped")
+
+
+class NoCheckpointError(CsiloopError):
+    """No checkpoint fits. A study catches this to put its own scenario into the training command."""
+
+    def __init__(self, name: str | type, reason: str, command: str | None = None) -> None:
+        self.name, self.reason = name, reason
+        target = f"{name.__module__}:{name.__name__}" if isinstance(name, type) else name
+        command = command or f"csiloop train {target} --scenario SCENARIO"
+        super().__init__(f"no {method_name(name)} checkpoint fits ({reason}); train one with: {command}")

@@ -1,0 +1,1 @@
+"""Feedback codecs: what the UE sends, and how the gNB reads it."""

@@ -1,0 +1,67 @@
+"""What a codec or an upsampler adds in order to be trained and to have checkpoints."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import keras
+import numpy as np
+
+from .arrays import Array
+from .errors import CsiloopError
+
+
+@dataclass(frozen=True)
+class Example:
+    """A batch of training users, each at unit mean power.
+
+    `source` is what the layer is given and `target` what it should return. For an upsampler they are the pilots
+    [batch, rx, port, pilot] and the channel [batch, rx, port, subcarrier]; for a codec, the UE's estimate and its
+    noiseless value, [batch, rx or layer, port, frequency]. `uplink` is [batch, rx, port, srs tone] and the noise
+    variances are [batch].
+    """
+
+    source: np.ndarray
+    target: np.ndarray
+    uplink: np.ndarray | None
+    noise_var: np.ndarray
+    uplink_noise_var: np.ndarray
+
+
+class Learned:
+    """Mixin for a component with weights. Its constructor ends with `self.adopt(network)`.
+
+    All weights live in `network`, so layers made for different panels or grids can share them during training.
+    """
+
+    # Whether XLA speeds up a training step. On a CPU it slows convolutions down.
+    compiles: ClassVar[bool] = False
+
+    def adopt(self: Any, network: keras.layers.Layer) -> None:
+        """Takes a built layer as this component's network."""
+        self.network = network
+        if not hasattr(self, "trained"):
+            # A weight rather than an attribute, so that it is saved and lost together with the others.
+            self.trained = self.add_weight(shape=(), initializer="zeros", trainable=False, name="trained")
+
+    def fits(self) -> dict[str, Any]:
+        """What the weights are tied to, as JSON values. A checkpoint serves the layers whose answer equals its own."""
+        return {}
+
+    def training_inputs(self, example: Example, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        """Everything that needs no gradient, in NumPy. Each array has the batch first and a fixed shape."""
+        raise NotImplementedError
+
+    def training_loss(self, inputs: dict[str, Array], training: bool) -> Array:
+        """The loss of each sample, [batch], in `keras.ops`. With `training` false it is the validation score."""
+        raise NotImplementedError
+
+    def mark_trained(self: Any) -> None:
+        self.trained.assign(1.0)
+
+    def require_trained(self: Any) -> None:
+        try:
+            trained = float(keras.ops.convert_to_numpy(self.trained))
+        except (NotImplementedError, TypeError):  # inside a traced graph the weight has no value yet
+            return
+        if not trained:
+            raise CsiloopError(f"{type(self).__name__} is untrained; give it a checkpoint from `csiloop train`")

@@ -1,0 +1,1 @@
+"""Upsamplers: from the reported pilots to every subcarrier."""

@@ -1,0 +1,134 @@
+"""The contract of an upsampler."""
+
+from typing import Any, ClassVar, NamedTuple
+
+import keras
+import numpy as np
+
+from ..arrays import Array, cast, like, namespace, rms, scaled, to_numpy
+from ..errors import CsiloopError
+from ..geometry import Panel
+from ..grid import PilotGrid
+from ..layer import Component
+from ..learned import Learned
+
+# Channel entries per NumPy pass: enough to hide Python's overhead, few enough to bound memory.
+_ENTRIES_PER_PASS = 2**19
+
+
+class Observation(NamedTuple):
+    """What the gNB knows, with each link scaled to unit mean power: all NumPy arrays or all tensors.
+
+    `pilots` [batch, rx, port, pilot]; `uplink` [batch, 1 or rx, port, srs tone]; the noise variances [batch];
+    `ssb` [batch, rx, ssb tone], on the pilots' scale and with their noise variance.
+    """
+
+    pilots: Array
+    uplink: Array | None
+    noise_var: Array
+    uplink_noise_var: Array
+    ssb: Array | None = None
+
+
+def normalize(
+    pilots: Array, uplink: Array | None, noise_var: Array, uplink_noise_var: Array, ssb: Array | None = None
+) -> tuple[Observation, Array]:
+    """The observation at unit power, and the scale [batch, 1, 1, 1] that takes an estimate back."""
+    xp = namespace(pilots)
+
+    def unit(x: Array, variance: Array) -> tuple[Array, Array, Array]:
+        x = cast(like(x, pilots), "complex64")
+        scale = rms(x)
+        deviation = cast(xp.sqrt(xp.reshape(like(variance, pilots), (-1,))), "float32")
+        return scaled(x, 1 / scale), xp.square(deviation / scale[:, 0, 0, 0]), scale
+
+    pilots, noise_var, scale = unit(pilots, noise_var)
+    if uplink is None:
+        uplink_noise_var = xp.zeros_like(noise_var)
+    else:
+        uplink, uplink_noise_var, _ = unit(uplink, uplink_noise_var)
+    if ssb is not None:
+        ssb = scaled(cast(like(ssb, pilots), "complex64"), 1 / scale[:, 0])
+    return Observation(pilots, uplink, noise_var, uplink_noise_var, ssb), scale
+
+
+class Upsampler(Component):
+    """Estimates the channel on every subcarrier from the pilots of `grid`. A subclass defines `upsample`.
+
+    Given NumPy arrays the layer computes in NumPy where it can, which is fastest; given tensors it uses `keras.ops`.
+    """
+
+    needs_uplink: ClassVar[bool] = False
+
+    def __init__(self, panel: Panel, grid: PilotGrid) -> None:
+        super().__init__(panel)
+        grid.port_sampling(panel.ports)
+        if self.needs_uplink and len(grid.uplink) < 2:
+            raise CsiloopError(f"{type(self).__name__} needs the uplink, and the grid has no uplink pilots")
+        self.grid = grid
+
+    def upsample(self, observation: Observation) -> Array:
+        """-> [batch, rx, port, subcarrier], on the observation's scale."""
+        raise NotImplementedError
+
+    def __call__(self, pilots: Array, *args: Any, **kwargs: Any) -> Array:
+        if isinstance(pilots, np.ndarray):
+            return keras.ops.convert_to_tensor(self.estimate(pilots, *args, **kwargs))
+        return super().__call__(pilots, *args, **kwargs)
+
+    def call(
+        self,
+        pilots: Array,
+        uplink: Array | None = None,
+        noise_var: Array = 0.0,
+        uplink_noise_var: Array = 0.0,
+        ssb: Array | None = None,
+    ) -> Array:
+        """pilots [batch, rx, port, pilot], uplink [batch, 1 or rx, port, srs tone] -> [batch, rx, port, subcarrier].
+
+        The noise variances are per estimate, in each link's own units: a number, or [batch].
+        `ssb` [batch, rx, ssb tone] holds the UE's estimates of the one-port SSB, if the grid has one.
+        """
+        self._check(pilots, uplink, ssb)
+        observation, scale = normalize(pilots, uplink if self.needs_uplink else None, noise_var, uplink_noise_var, ssb)
+        return scaled(cast(like(self.upsample(observation), pilots), "complex64"), scale)
+
+    def estimate(
+        self,
+        pilots: Array,
+        uplink: Array | None = None,
+        noise_var: Array = 0.0,
+        uplink_noise_var: Array = 0.0,
+        ssb: Array | None = None,
+    ) -> np.ndarray:
+        """The same as calling the layer, as a NumPy array and in bounded memory."""
+        pilots, uplink, ssb = (None if x is None else to_numpy(x) for x in (pilots, uplink, ssb))
+        self._check(pilots, uplink, ssb)
+        variances = [to_numpy(variance).astype(float).ravel() for variance in (noise_var, uplink_noise_var)]
+        if any(len(variance) not in (1, len(pilots)) or (variance < 0).any() for variance in variances):
+            raise CsiloopError("a noise variance is at least 0: one number, or one for each sample")
+        inputs = [pilots, uplink if self.needs_uplink else None, *(np.resize(v, len(pilots)) for v in variances), ssb]
+        if not all(np.isfinite(x).all() for x in inputs if x is not None):
+            raise CsiloopError(f"{type(self).__name__} was given NaN or infinite values")
+        out = np.empty((*pilots.shape[:3], self.grid.subcarriers), np.complex64)
+        step = max(1, _ENTRIES_PER_PASS // int(np.prod(out.shape[1:])))
+        for start in range(0, len(out), step):
+            out[start : start + step] = self.call(*(None if x is None else x[start : start + step] for x in inputs))
+        return out
+
+    def compute_output_shape(self, pilots_shape: tuple[int | None, ...]) -> tuple[int | None, ...]:
+        return (*pilots_shape[:3], self.grid.subcarriers)
+
+    def _check(self, pilots: Array, uplink: Array | None, ssb: Array | None) -> None:
+        if isinstance(self, Learned):
+            self.require_trained()
+        ports, grid = self.panel.ports, self.grid
+        self.check_shape("pilots", pilots, batch=None, rx=None, port=ports, pilot=grid.pilots)
+        batch, rx = pilots.shape[:2]
+        if self.needs_uplink:
+            if uplink is None:
+                raise CsiloopError(f"{type(self).__name__} needs the uplink estimate")
+            sounded = 1 if tuple(uplink.shape[1:2]) == (1,) else rx
+            self.check_shape("the uplink", uplink, batch=batch, rx=sounded, port=ports, tone=len(grid.uplink))
+        if ssb is not None:
+            self.check_shape("the SSB", ssb, batch=batch, rx=rx, tone=len(grid.ssb))

@@ -1,0 +1,1 @@
+"""Shipped checkpoints, each beside its recipe and the record of its training."""

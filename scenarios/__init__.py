@@ -1,0 +1,1 @@
+"""Built-in studies, and example scripts for the Python API."""

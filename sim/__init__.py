@@ -1,0 +1,1 @@
+"""Channels, signals, the link and studies: everything that touches Sionna, disks or people."""

@@ -1,0 +1,1 @@
+"""Paired uplink and downlink channels: drawn, stored or imported."""

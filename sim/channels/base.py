@@ -1,0 +1,76 @@
+"""What every set of channels offers, however it is held."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, Protocol, Self
+
+import numpy as np
+
+from csiloop.components import Panel
+
+from .settings import CarrierSettings
+
+Link = Literal["downlink", "uplink"]
+Index = slice | Sequence[int] | np.ndarray
+
+# The anti-aliasing paper's CL1, CL2 and CL3, by RMS delay spread.
+CLASS_NAMES = ("low", "medium", "high")
+CLASS_EDGES_S = (500e-9, 1000e-9)
+
+
+@dataclass(frozen=True, eq=False)
+class Channels(ABC):
+    """Some users' channels, each link at unit mean power per user.
+
+    `times_s` [time] are the snapshots. `user_ids` [user] number the users within their source and key their noise.
+    `delay_spread_s` [user] is the RMS delay spread of the downlink.
+    """
+
+    panel: Panel
+    carrier: CarrierSettings
+    times_s: np.ndarray
+    user_ids: np.ndarray
+    delay_spread_s: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.user_ids)
+
+    @property
+    def classes(self) -> np.ndarray:
+        """Each user's index into `CLASS_NAMES`, [user]."""
+        return np.digitize(self.delay_spread_s, CLASS_EDGES_S)
+
+    @property
+    @abstractmethod
+    def rx_antennas(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def has_uplink(self) -> bool: ...
+
+    @abstractmethod
+    def __getitem__(self, users: int | Index) -> Self:
+        """Some of the users."""
+
+    @abstractmethod
+    def response(
+        self, link: Link = "downlink", subcarriers: Index = slice(None), times: Index = slice(None)
+    ) -> np.ndarray:
+        """complex64 [user, time, rx, port, subcarrier]. The uplink has the same axes, with no conjugate."""
+
+    def through_prefix(self) -> Self:
+        """The channels as an OFDM receiver sees them: a path past the cyclic prefix keeps only part of its gain."""
+        return self
+
+    def prefix_interference(self, link: Link) -> np.ndarray:
+        """The power that paths past the prefix turn into interference, per unit of transmit power, [user]."""
+        return np.zeros(len(self), np.float32)
+
+
+class ChannelSource(Protocol):
+    """Users that are drawn or read only when a slice is asked for, so memory does not grow with their number."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, users: slice) -> Channels: ...

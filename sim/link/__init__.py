@@ -1,0 +1,1 @@
+"""The downlink that the feedback serves: precoding, PDSCH and link adaptation."""

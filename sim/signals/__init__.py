@@ -1,0 +1,1 @@
+"""CSI-RS, SRS and SSB grids, and the estimates made from them."""
