@@ -1,0 +1,44 @@
+"""The scenario's `link` table."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from ..settings import AnyCase, Settings
+
+SUBCARRIERS_PER_RB = 12
+
+
+class LinkSettings(Settings):
+    snr_db: float = Field(10, ge=-50, le=50)
+    """Total transmit power per resource element times mean element gain, over noise, before beamforming."""
+    users: int = Field(1, ge=1, le=8)
+    """Users that share the band. For throughput, the scheduler serves as many of them as pays."""
+    rank: int = Field(1, ge=1, le=4)
+    """Layers per user. For throughput it is the limit, and each UE reports its own rank."""
+    precoder: Annotated[Literal["zf", "rzf", "slnr", "random"], AnyCase] = "rzf"
+    """How users are kept apart. A lone user gets its eigenvectors (MRT); `random` ignores the reports."""
+    prg: Annotated[Literal[2, 4, "wideband", "subcarrier"], AnyCase] = 2
+    """Resource blocks that share one precoder. `subcarrier` is a bound, which NR cannot send."""
+    report_period_ms: float = Field(5, gt=0)
+    """BLER and throughput: the time between reports, and between CSI-RS."""
+    report_delay_ms: float = Field(4, ge=0)
+    """BLER and throughput: the time from a CSI-RS to the first slot that uses its report."""
+    control_symbols: int = Field(2, ge=0, le=3)
+    """BLER and throughput: symbols of each slot that carry control."""
+    receiver: Annotated[Literal["dmrs", "ideal"], AnyCase] = "dmrs"
+    """BLER and throughput: the UE estimates its channel and interference from DM-RS, or knows them."""
+    decoding: Annotated[Literal["tables", "ldpc"], AnyCase] = "tables"
+    """Throughput: EESM and BLER tables, or the full LDPC chain for every counted block."""
+    target_bler: float = Field(0.1, ge=0.01, le=0.5)
+    """Throughput: what the outer loop aims at."""
+    mcs: int = Field(13, ge=0, le=27)
+    """BLER: the fixed MCS, from the 256QAM table of TS 38.214."""
+    min_errors: int = Field(100, ge=1)
+    """BLER: a point stops once it has lost this many blocks, or has run out of users."""
+
+    def prg_subcarriers(self, band: int) -> int:
+        """The width of one PRG in a band of `band` subcarriers. The last PRG may be short."""
+        if isinstance(self.prg, int):
+            return min(band, SUBCARRIERS_PER_RB * self.prg)
+        return band if self.prg == "wideband" else 1
