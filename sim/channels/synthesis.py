@@ -1,0 +1,111 @@
+"""From rays to path gains: TR 38.901's steps 10 and 11.
+
+Sionna's own generator forms every ray at every antenna pair and time. A planar panel's response factors into rows and
+columns, so one small matrix product per path gives the same gains many times faster.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.constants import speed_of_light
+
+from csiloop.components.arrays import phasor
+
+from ..seeding import stream
+from .base import Link
+from .paths import Paths
+from .rays import Rays
+from .settings import Deployment
+
+_RAYS_PER_PASS = 2**13
+
+
+class _View(NamedTuple):
+    """Rays as an array sees them: direction cosines [user, path, ray] along its own axes, and `turn`, the angle ψ."""
+
+    forward: np.ndarray
+    across: np.ndarray
+    up: np.ndarray
+    turn: np.ndarray
+
+
+def link_paths(rays: Rays, deployment: Deployment, link: Link, times_s: np.ndarray) -> Paths:
+    """One link's paths, with ray phases of its own and without path loss."""
+    users, paths, count = rays.powers.shape
+    carrier_ghz = deployment.carrier.downlink_ghz if link == "downlink" else deployment.carrier.uplink_ghz
+    gains = np.empty((users, len(times_s), deployment.ue.antennas, deployment.gnb.panel.ports, paths), np.complex64)
+    step = max(1, _RAYS_PER_PASS // (paths * count))
+    for start in range(0, users, step):
+        some = rays.take(slice(start, start + step))
+        turns = np.stack([stream(int(key), link).random((4, paths, count), np.float32) for key in some.keys], axis=1)
+        gains[start : start + step] = path_gains(some, 2 * np.pi * turns, deployment, 1e9 * carrier_ghz, times_s)
+    return Paths(gains, rays.delays_s)
+
+
+def path_gains(
+    rays: Rays, phases: np.ndarray, deployment: Deployment, carrier_hz: float, times_s: np.ndarray
+) -> np.ndarray:
+    """`phases` [θθ θφ φθ φφ, user, path, ray] -> complex64 [user, time, rx, port, path].
+
+    The uplink is the downlink at another carrier: the arrays keep their size in metres, and the UE still moves.
+    """
+    panel, antennas = deployment.gnb.panel, deployment.ue.antennas
+    wavelength_m = speed_of_light / carrier_hz
+    half_wave_phase = np.pi * carrier_hz / (1e9 * deployment.carrier.downlink_ghz)
+    gnb, ue = _view(rays.gnb_orientation, rays.zod, rays.aod), _view(rays.ue_orientation, rays.zoa, rays.aoa)
+
+    def line(cosine: np.ndarray, elements: int) -> np.ndarray:
+        positions = half_wave_phase * (np.arange(elements, dtype=np.float32) - (elements - 1) / 2)
+        return phasor(positions[:, None, None, None] * cosine)
+
+    ue_slants = (0, np.pi / 2) if panel.polarizations == 2 and antennas % 2 == 0 else (0,)
+    gnb_slants = (-np.pi / 4, np.pi / 4) if panel.polarizations == 2 else (0,)
+    coupling = _coupling(
+        rays, phases, wavelength_m, [ue.turn + s for s in ue_slants], [gnb.turn + s for s in gnb_slants]
+    )
+    coupling *= np.sqrt(rays.powers * (_element_gain(gnb) if deployment.gnb.pattern == "38.901" else 1))
+    receive = coupling[:, None] * line(ue.across, antennas // len(ue_slants))[:, None]
+    receive = receive.reshape(1, antennas * panel.polarizations, *rays.powers.shape)
+    if times_s.any():
+        closing = np.sin(rays.zoa) * np.cos(rays.aoa - rays.heading[:, None, None].astype(np.float32))
+        travel = (2 * np.pi * deployment.channel.speed_kmh / 3.6 * times_s / wavelength_m).astype(np.float32)
+        receive = receive * phasor(travel[:, None, None, None] * closing)[:, None]
+    transmit = line(gnb.across, panel.columns)[:, None] * line(-gnb.up, panel.rows)
+    left = np.moveaxis(receive.reshape(-1, *rays.powers.shape), 0, 2)
+    right = np.moveaxis(transmit.reshape(-1, *rays.powers.shape), 0, 3)
+    gains = (left @ right).reshape(*rays.delays_s.shape, len(times_s), antennas, panel.ports)
+    return np.moveaxis(gains, 1, -1)
+
+
+def _view(orientation: np.ndarray, zenith: np.ndarray, azimuth: np.ndarray) -> _View:
+    """TR 38.901 equations 7.1-7, 7.1-8 and 7.1-15."""
+    bearing, tilt, slant = orientation.astype(np.float32).T[..., None, None]
+    sin_z, cos_z, sin_a, cos_a = np.sin(zenith), np.cos(zenith), np.sin(azimuth - bearing), np.cos(azimuth - bearing)
+    sin_t, cos_t, sin_s, cos_s = np.sin(tilt), np.cos(tilt), np.sin(slant), np.cos(slant)
+    level, side = sin_z * cos_a, sin_z * sin_a
+    raised = sin_t * level + cos_t * cos_z
+    turn = np.arctan2(
+        sin_s * cos_a + sin_t * cos_s * sin_a, sin_s * cos_z * sin_a + cos_s * (cos_t * sin_z - sin_t * cos_z * cos_a)
+    )
+    return _View(cos_t * level - sin_t * cos_z, cos_s * side + sin_s * raised, cos_s * raised - sin_s * side, turn)
+
+
+def _element_gain(view: _View) -> np.ndarray:
+    """TR 38.901 table 7.3-1: 65° wide, 8 dBi, with a floor 30 dB down."""
+    squared_offset = np.arcsin(np.clip(view.up, -1, 1)) ** 2 + np.arctan2(view.across, view.forward) ** 2
+    loss_db = np.minimum(squared_offset * np.float32(12 / np.radians(65) ** 2), 30)
+    return np.exp((8 - loss_db) * np.float32(np.log(10) / 10))
+
+
+def _coupling(
+    rays: Rays, phases: np.ndarray, wavelength_m: float, ue_angles: list[np.ndarray], gnb_angles: list[np.ndarray]
+) -> np.ndarray:
+    """Equations 7.5-28 and 29 between elements polarised at the given angles: [ue pol, gnb pol, user, path, ray]."""
+    matrix = phasor(phases)
+    matrix[1:3] *= 1 / np.sqrt(rays.xpr)
+    user, path = np.nonzero(rays.direct)
+    flight = np.exp(-2j * np.pi * rays.distance_m[user] / wavelength_m)
+    matrix[:, user, path] = np.multiply.outer([1, 0, 0, -1], flight)[..., None]
+    cos_g, sin_g, cos_u, sin_u = (f(np.stack(angles)) for angles in (gnb_angles, ue_angles) for f in (np.cos, np.sin))
+    vertical, horizontal = matrix[0] * cos_g + matrix[1] * sin_g, matrix[2] * cos_g + matrix[3] * sin_g
+    return cos_u[:, None] * vertical + sin_u[:, None] * horizontal

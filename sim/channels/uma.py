@@ -1,0 +1,110 @@
+"""UMa rays from Sionna, with its defects put right. Importing this module loads TensorFlow."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from ..runtime import load_keras
+from .cdl import RAY_OFFSETS
+from .rays import Rays, headings_and_keys
+from .settings import Deployment
+
+load_keras()
+
+import tensorflow as tf  # noqa: E402
+from sionna.phy import config  # noqa: E402
+from sionna.phy.channel import gen_single_sector_topology, tr38901  # noqa: E402
+
+# TR 38.901 table 7.5-5: the sub-cluster of each ray, and the sub-clusters' delays in units of c_DS.
+_SUBCLUSTER_OF_RAY = np.array([0] * 8 + [1] * 4 + [2] * 4 + [1] * 2 + [0] * 2)
+_SUBCLUSTER_DELAYS = np.array([0, 1.28, 2.56])
+_PATHS = 24
+
+
+class CorrectedUMa(tr38901.UMaScenario):
+    """Sionna 1.2.2 mirrors the LOS ray's arrival zenith, and returns the 2D distance as the 3D one."""
+
+    @property
+    def los_zoa(self) -> Any:
+        return 180 - self.los_zod
+
+    @property
+    def distance_3d(self) -> Any:
+        return tf.norm(self.ut_loc[:, None] - self.bs_loc[:, :, None], axis=-1)
+
+
+@functools.cache
+def _generators(carrier_hz: float, line_of_sight: bool | None) -> tuple[Any, Any, Any]:
+    """One set for each `line_of_sight`, because a scenario never forgets a forced state."""
+    # Rays do not depend on the arrays.
+    element = tr38901.Antenna("single", "V", "omni", carrier_hz, precision="single")
+    scenario = CorrectedUMa(carrier_hz, "low", element, element, "downlink", precision="single")
+    rays = tr38901.RaysGenerator(scenario)
+    # Sionna 1.2.2 has -0.1481 for -1.1481.
+    rays._ray_offsets = tf.constant(RAY_OFFSETS, tf.float32)
+    return scenario, tr38901.LSPGenerator(scenario), rays
+
+
+def draw_sionna(deployment: Deployment, users: int, seed: int) -> tuple[Any, Any, Any]:
+    """Sionna's scenario, large-scale parameters and rays. Its global generator is left as it was found."""
+    channel = deployment.channel
+    scenario, draw_lsp, draw_rays = _generators(1e9 * deployment.carrier.downlink_ghz, channel.line_of_sight)
+    state = config.tf_rng.state.numpy()
+    config.tf_rng.reset_from_seed(seed)
+    try:
+        # One UE per batch entry: UEs within an entry would share their cluster signs and ray coupling.
+        topology = gen_single_sector_topology(
+            users, 1, "uma", isd=channel.site_distance_m, indoor_probability=channel.indoor_fraction, precision="single"
+        )
+        scenario.set_topology(*topology, los=channel.line_of_sight)
+        draw_lsp.topology_updated_callback()
+        draw_rays.topology_updated_callback()
+        lsp = draw_lsp()
+        return scenario, lsp, draw_rays(lsp)
+    finally:
+        config.tf_rng.reset(state)
+
+
+def draw_uma(deployment: Deployment, users: int, rng: np.random.Generator) -> Rays:
+    return as_rays(*draw_sionna(deployment, users, int(rng.integers(2**63))), rng)
+
+
+def as_rays(scenario: Any, lsp: Any, drawn: Any, rng: np.random.Generator) -> Rays:
+    """Splits the two strongest clusters in three, and gives the line of sight a path of its own."""
+
+    def per_user(tensor: Any) -> np.ndarray:
+        return tensor.numpy()[:, 0, 0]
+
+    powers, los = per_user(drawn.powers), per_user(scenario.los)
+    users, user = len(los), np.arange(len(los))[:, None]
+    k_factor = np.where(los, per_user(lsp.k_factor), 0)
+    clusters = np.argsort(-powers, axis=1, kind="stable")[:, [0, 0, 0, 1, 1, 1, *range(2, _PATHS - 4)]]
+
+    members = np.ones((_PATHS, len(RAY_OFFSETS)), np.float32)
+    members[:6] = np.tile(np.arange(3)[:, None] == _SUBCLUSTER_OF_RAY, (2, 1))
+    ray_powers = (powers[user, clusters] / (len(RAY_OFFSETS) * (1 + k_factor[:, None])))[..., None] * members
+    delays_s = per_user(drawn.delays)[user, clusters].astype(float)
+    delays_s[:, :6] += 1e-9 * per_user(scenario.get_param("cDS"))[:, None] * np.tile(_SUBCLUSTER_DELAYS, 2)
+    # Sionna parks unused clusters at about one second.
+    delays_s[powers[user, clusters] == 0] = 0
+    angles = {name: per_user(getattr(drawn, name))[user, clusters] for name in ("aod", "zod", "aoa", "zoa")}
+
+    # LOS users have 12 clusters, so their last path is free.
+    direct = np.zeros((users, _PATHS), bool)
+    direct[los, -1] = True
+    ray_powers[los, -1, 0] = (k_factor / (1 + k_factor))[los]
+    for name, values in angles.items():
+        values[los, -1] = np.radians(per_user(getattr(scenario, f"los_{name}")))[los, None]
+    return Rays(
+        powers=ray_powers,
+        **angles,
+        xpr=per_user(drawn.xpr)[user, clusters],
+        delays_s=delays_s,
+        clusters=clusters,
+        direct=direct,
+        gnb_orientation=scenario.bs_orientations.numpy()[:, 0],
+        ue_orientation=scenario.ut_orientations.numpy()[:, 0],
+        distance_m=per_user(scenario.distance_3d).astype(float),
+        **headings_and_keys(rng, users),
+    )

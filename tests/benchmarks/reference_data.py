@@ -1,0 +1,38 @@
+"""Reads a file of reference channels: `dl`, `ul` [user, port, path] and `tau_dl`, `tau_ul` [user, path], for a 4x8 panel."""
+
+import numpy as np
+
+from csiloop.components import Panel, PilotGrid
+from csiloop.sim.channels.paths import PathChannels, Paths, rms_delay_spread
+from csiloop.sim.channels.settings import CarrierSettings
+from csiloop.sim.seeding import complex_normal
+
+PANEL = Panel(4, 8)
+CARRIER = CarrierSettings(resource_blocks=55)
+
+
+def reference_channels(path, timing_offset_ns=0):
+    with np.load(path) as file:
+        downlink, uplink = (
+            Paths(file[link][:, None, None].astype(np.complex64), file[f"tau_{link}"].astype(float))
+            for link in ("dl", "ul")
+        )
+    users = len(downlink.gains)
+    offsets_s = 1e-9 * timing_offset_ns * np.random.default_rng(0).uniform(-1, 1, (users, 1))
+    links = (paths.normalized(15e3, 660) for paths in (downlink, Paths(uplink.gains, uplink.delays_s + offsets_s)))
+    spread_s = rms_delay_spread(downlink.delays_s, downlink.powers())
+    return PathChannels(PANEL, CARRIER, np.zeros(1), np.arange(users), spread_s, *links)
+
+
+def reference_sounding(channels, step=12, snr_db=20, uplink_snr_db=10):
+    """The grid, the true downlink, and an upsampler's keyword arguments."""
+    grid = PilotGrid(660, 15e3, range(0, 660, step), range(0, 660, 2))
+    rng = np.random.default_rng(1)
+    truth = channels.response("downlink")[:, 0]
+    inputs = {"noise_var": 10 ** (-snr_db / 10), "uplink_noise_var": 10 ** (-uplink_snr_db / 10)}
+    for name, clean, variance in (
+        ("pilots", grid.measure(truth), inputs["noise_var"]),
+        ("uplink", channels.response("uplink", grid.uplink)[:, 0], inputs["uplink_noise_var"]),
+    ):
+        inputs[name] = clean + variance**0.5 * complex_normal(rng, clean.shape)
+    return grid, truth, inputs
