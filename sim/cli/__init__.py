@@ -1,0 +1,30 @@
+"""The command line. Each command is the function `command` of one module, which imports heavy libraries inside it."""
+
+import importlib
+import sys
+from collections.abc import Sequence
+
+import typer
+
+from csiloop.components import CsiloopError
+
+# Command name -> module, in the order of the help.
+COMMANDS = {}
+
+app = typer.Typer(
+    help="Simulates channel-state feedback in FDD massive MIMO. Start with: csiloop run quickstart",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+)
+app.callback()(lambda: None)
+for name, module in COMMANDS.items():
+    app.command(name)(importlib.import_module(f".{module}", __name__).command)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Runs one command and exits. What a user can put right is one line on stderr, and exit status 1."""
+    try:
+        app(arguments, prog_name="csiloop")
+    except (CsiloopError, OSError, MemoryError) as error:
+        sys.exit("csiloop: " + " ".join(str(error).split()))
