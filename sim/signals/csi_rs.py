@@ -1,0 +1,149 @@
+"""The non-zero-power CSI-RS of TS 38.211 7.4.1.5."""
+
+import functools
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from csiloop.components import CsiloopError
+
+from .reference import ReferenceSignal
+from .sequences import gold_qpsk
+
+SYMBOLS_PER_SLOT = 14
+# Resources fill symbols 5 to 12 of a slot, clear of the control region and the first DM-RS.
+_FIRST_SYMBOL, _USABLE_SYMBOLS = 5, 8
+_TIME_COVERS = np.array([[1, 1, 1, 1], [1, -1, 1, -1], [1, 1, -1, -1], [1, -1, -1, 1]])
+
+
+class Row(NamedTuple):
+    """A row of Table 7.4.1.5.3-1, packed into the lowest subcarriers and into adjacent symbols."""
+
+    ports: int
+    cdm_size: int
+    groups_per_symbol: int
+    densities: tuple[float, ...]
+
+    @property
+    def symbols(self) -> int:
+        return max(1, self.ports // (2 * self.groups_per_symbol))
+
+
+ROWS = {
+    1: Row(1, 1, 1, (3,)),
+    2: Row(1, 1, 1, (1, 0.5)),
+    3: Row(2, 2, 1, (1, 0.5)),
+    4: Row(4, 2, 2, (1,)),
+    5: Row(4, 2, 1, (1,)),
+    6: Row(8, 2, 4, (1,)),
+    7: Row(8, 2, 2, (1,)),
+    8: Row(8, 4, 2, (1,)),
+    9: Row(12, 2, 6, (1,)),
+    10: Row(12, 4, 3, (1,)),
+    11: Row(16, 2, 4, (1, 0.5)),
+    12: Row(16, 4, 4, (1, 0.5)),
+    13: Row(24, 2, 3, (1, 0.5)),
+    14: Row(24, 4, 3, (1, 0.5)),
+    15: Row(24, 8, 3, (1, 0.5)),
+    16: Row(32, 2, 4, (1, 0.5)),
+    17: Row(32, 4, 4, (1, 0.5)),
+    18: Row(32, 8, 4, (1, 0.5)),
+}
+
+
+class Placement(NamedTuple):
+    """Where a port's CDM group starts in a resource block, and the port's cover.
+
+    `symbol` counts only the symbols that carry CSI-RS.
+    """
+
+    subcarrier: int
+    symbol: int
+    cover: int
+
+
+@dataclass(frozen=True)
+class CsiRs:
+    """As many resources of one `row` as `ports` need, over `resource_blocks`. Spare ports stay silent."""
+
+    ports: int
+    resource_blocks: int
+    density: float
+    row: int
+
+    @classmethod
+    def choose(cls, ports: int, resource_blocks: int, density: float, row: int | None = None) -> "CsiRs":
+        """Left to choose, takes the smallest row that holds the ports at this density, with its widest CDM."""
+        if (density == 3 or row == 1) and (ports, density, row or 1) != (1, 3, 1):
+            raise CsiloopError(f"csi_rs.density 3 and row 1 go together and carry one port; the panel has {ports}")
+        if row is None:
+            # A CDM pair needs two ports, so an odd number of ports gets a one-port resource each.
+            needed = 1 if ports % 2 else ports / math.ceil(ports / 32)
+            fitting = [n for n, option in ROWS.items() if option.ports >= needed and density in option.densities]
+            row = min(fitting, key=lambda n: (ROWS[n].ports, -ROWS[n].cdm_size))
+        elif density not in ROWS[row].densities:
+            raise CsiloopError(f"csi_rs.row {row} allows only density {ROWS[row].densities[0]}, not {density}")
+        elif row > 2 and (ports % 2 or ROWS[row].ports < min(ports, 16 if ports > 32 else 32)):
+            raise CsiloopError(f"csi_rs.row {row} has {ROWS[row].ports} ports, which does not suit {ports}")
+        return cls(ports, resource_blocks, density, row)
+
+    @property
+    def resources(self) -> int:
+        return math.ceil(self.ports / ROWS[self.row].ports)
+
+    @property
+    def paired(self) -> bool:
+        return ROWS[self.row].cdm_size > 1
+
+    @property
+    def positions(self) -> range:
+        """The subcarrier from which each pilot's port offsets count. Density 0.5 takes the even resource blocks."""
+        return range(0, 12 * self.resource_blocks, round(12 / self.density))
+
+    @property
+    def elements(self) -> int:
+        """The resource elements that one transmission takes from the data."""
+        return self.resources * ROWS[self.row].ports * len(self.positions)
+
+    def placements(self) -> list[Placement]:
+        """One for each port."""
+        row = ROWS[self.row]
+        if not self.paired:
+            return [Placement(port % 12, port // 12, 0) for port in range(self.ports)]
+        placements = []
+        for port in range(self.ports):
+            # Port mapping "method1": each resource takes an equal share of both polarisations.
+            polarization, element = divmod(port, self.resources * row.ports // 2)
+            resource, element = divmod(element, row.ports // 2)
+            group, cover = divmod(polarization * row.ports // 2 + element, row.cdm_size)
+            time, frequency = divmod(group, row.groups_per_symbol)
+            placements.append(Placement(2 * frequency, resource * row.symbols + time * row.cdm_size // 2, cover))
+        return placements
+
+
+@functools.lru_cache(maxsize=32)
+def csi_rs_signal(csi_rs: CsiRs, slot: int = 0, scrambling_id: int = 0) -> ReferenceSignal:
+    """The grid that starts in `slot` of the frame. The ports of a CDM group share unit power on each element."""
+    placements, size = csi_rs.placements(), ROWS[csi_rs.row].cdm_size
+    width, length = min(size, 2), max(size // 2, 1)
+    block = max(place.subcarrier for place in placements) + width
+    symbols = max(place.symbol for place in placements) + length
+    pilots = len(csi_rs.positions)
+
+    # In every row, m' comes down to counting a port's elements along the band.
+    sequences = np.empty((symbols, pilots, width), np.complex64)
+    for index in range(symbols):
+        later, symbol = divmod(index, _USABLE_SYMBOLS)
+        count = SYMBOLS_PER_SLOT * (slot + later) + _FIRST_SYMBOL + symbol + 1
+        c_init = (2**10 * count * (2 * scrambling_id + 1) + scrambling_id) % 2**31
+        sequences[index] = gold_qpsk(c_init, pilots * width).reshape(pilots, width)
+
+    values = np.zeros((csi_rs.ports, symbols, pilots, block), np.complex64)
+    for port, (subcarrier, symbol, cover) in enumerate(placements):
+        code = np.outer(_TIME_COVERS[cover // 2, :length], [1, (-1) ** cover][:width]) / np.sqrt(size)
+        during = slice(symbol, symbol + length)
+        values[port, during, :, subcarrier : subcarrier + width] = sequences[during] * code[:, None]
+    subcarriers = np.add.outer(csi_rs.positions, np.arange(block)).ravel()
+    return ReferenceSignal(subcarriers, values.reshape(csi_rs.ports, symbols, -1), block)

@@ -1,0 +1,160 @@
+"""The scenario tables that decide the pilots."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from csiloop.components import CsiloopError, PilotGrid
+
+from ..channels.settings import Deployment
+from ..settings import AnyCase, Settings, SnrDb
+from .csi_rs import CsiRs
+from .srs import srs_subcarriers
+from .ssb import SSB_WIDTH, ssb_subcarriers
+
+NR_SPACINGS_KHZ = (15, 30, 60, 120)
+
+
+class CsiRsSettings(Settings):
+    mode: Annotated[Literal["nr", "ideal"], AnyCase] = "nr"
+    """`nr` sends real CSI-RS and SRS grids. `ideal` samples every port on the same comb, as the papers do."""
+    density: float = 1
+    """Pilots per port and resource block: 1 or 0.5, or 3 for one port."""
+    row: int | None = Field(None, ge=1, le=18)
+    """NR: the row of TS 38.211 Table 7.4.1.5.3-1. Left out, the smallest that holds the ports."""
+    step: int | None = Field(None, ge=1)
+    """Ideal: D, the subcarriers from one pilot to the next. Left out, 12 / `density`."""
+    virtual_pilots: int = Field(0, ge=0)
+    """Ideal: adjacent subcarriers at mid-band on which all ports are sampled too. An idealisation of the SSB."""
+    snr_db: SnrDb = 20
+    """The SNR of each port's estimate; `inf` for no noise."""
+
+    @model_validator(mode="after")
+    def _keys_suit_the_mode(self) -> Self:
+        if self.density not in (0.5, 1, 3):
+            raise ValueError(f"density is 1 or 0.5 (or 3 for one port), not {self.density:g}")
+        if self.mode == "nr" and (self.step or self.virtual_pilots):
+            key = "step" if self.step else "virtual_pilots"
+            raise ValueError(f'{key} is an idealisation that NR cannot send; it needs mode = "ideal"')
+        if self.mode == "ideal" and self.row:
+            raise ValueError('row needs mode = "nr"')
+        return self
+
+
+class SrsSettings(Settings):
+    enabled: bool = True
+    """Whether the gNB sounds the uplink."""
+    comb: Literal[2, 4] = 2
+    """The subcarriers from one SRS tone to the next."""
+    antennas: Annotated[Literal["all", "first"], AnyCase] = "all"
+    """Which UE antennas sound."""
+    ports: Literal[1, 2, 4] = 1
+    """NR: the UE antennas that sound in one symbol, on cyclic shifts. The others take their turn in later symbols."""
+    subcarriers: int | None = Field(None, ge=1)
+    """Sounds only this many of the lowest subcarriers. Left out, the whole band."""
+    snr_db: SnrDb = 10
+    """The SNR of each estimate, per gNB port and UE antenna; `inf` for no noise."""
+    age_ms: float = Field(0, ge=0)
+    """How long before the CSI-RS the SRS was sent: a multiple of `channel.slot_ms`."""
+
+
+class SsbSettings(Settings):
+    enabled: bool = False
+    """Whether the upsampler also gets the UE's estimates of the one-port SSB."""
+    gap_ms: float = Field(0, ge=0)
+    """How long before the CSI-RS the SSB and the virtual pilots were sent: a multiple of `channel.slot_ms`."""
+
+
+class System(Deployment):
+    """A deployment and its pilots: everything that decides what the UE and the gNB measure."""
+
+    csi_rs: CsiRsSettings = CsiRsSettings()
+    srs: SrsSettings = SrsSettings()
+    ssb: SsbSettings = SsbSettings()
+
+    @property
+    def is_nr(self) -> bool:
+        return self.csi_rs.mode == "nr"
+
+    @property
+    def nr_csi_rs(self) -> CsiRs:
+        return CsiRs.choose(self.gnb.panel.ports, self.carrier.width // 12, self.csi_rs.density, self.csi_rs.row)
+
+    @property
+    def comb(self) -> range:
+        """The CSI-RS pilots, without the virtual ones."""
+        if self.is_nr:
+            return self.nr_csi_rs.positions
+        return range(0, self.carrier.width, self.csi_rs.step or round(12 / self.csi_rs.density))
+
+    @property
+    def csi_rs_elements(self) -> int:
+        """The resource elements that one CSI-RS transmission takes from the data."""
+        return self.nr_csi_rs.elements if self.is_nr else self.gnb.panel.ports * len(self.comb)
+
+    @property
+    def srs_comb(self) -> range:
+        """The subcarriers on which the SRS is sent."""
+        width = min(self.carrier.width, self.srs.subcarriers or self.carrier.width) if self.srs.enabled else 0
+        return srs_subcarriers(width // 12, self.srs.comb) if self.is_nr else range(0, width, self.srs.comb)
+
+    @property
+    def grid(self) -> PilotGrid:
+        """Where the estimates sit, as upsamplers are told."""
+        width, ports, virtual = self.carrier.width, self.gnb.panel.ports, self.csi_rs.virtual_pilots
+        first_virtual, shifts = (width - virtual) // 2, self.srs.ports
+        return PilotGrid(
+            subcarriers=width,
+            spacing_hz=self.carrier.spacing_hz,
+            downlink=sorted({*self.comb, *range(first_virtual, first_virtual + virtual)}),
+            uplink=self.srs_comb[: len(self.srs_comb) // shifts * shifts][shifts // 2 :: shifts],
+            port_offsets=[place.subcarrier for place in self.nr_csi_rs.placements()] if self.is_nr else (),
+            paired=self.is_nr and self.nr_csi_rs.paired,
+            ssb=ssb_subcarriers(width) if self.ssb.enabled else (),
+            # One element's own pattern: a beam that covers the sector and needs no knowledge of the user.
+            ssb_beam=[1] + [0] * (ports - 1) if self.ssb.enabled else (),
+        )
+
+    @property
+    def srs_lag(self) -> int:
+        """The age of the SRS, in snapshots."""
+        return self._snapshots("srs.age_ms", self.srs.age_ms) if self.srs.enabled else 0
+
+    @property
+    def ssb_lag(self) -> int:
+        """The age of the SSB and the virtual pilots, in snapshots."""
+        return self._snapshots("ssb.gap_ms", self.ssb.gap_ms)
+
+    @property
+    def report_slots(self) -> range:
+        """The snapshots at which a report can be made: those late enough to have an SRS and an SSB before them."""
+        return range(max(self.srs_lag, self.ssb_lag), self.channel.slots)
+
+    def _snapshots(self, key: str, time_ms: float) -> int:
+        count = round(time_ms / self.channel.slot_ms)
+        if abs(count * self.channel.slot_ms - time_ms) > 1e-6:
+            raise CsiloopError(f"{key} = {time_ms:g} is not a multiple of channel.slot_ms = {self.channel.slot_ms:g}")
+        if count >= self.channel.slots:
+            raise CsiloopError(f"{key} = {time_ms:g} needs channel.slots of {count + 1}, not {self.channel.slots}")
+        return count
+
+    @model_validator(mode="after")
+    def _signals_fit(self) -> Self:
+        width, spacing = self.carrier.width, self.carrier.spacing_khz
+        if self.is_nr and (spacing not in NR_SPACINGS_KHZ or width < 12):
+            raise ValueError(
+                f"NR grids need a resource block at 15, 30, 60 or 120 kHz, not {width} subcarriers at {spacing:g} kHz;"
+                ' set csi_rs.mode = "ideal"'
+            )
+        if self.csi_rs.virtual_pilots > width:
+            raise ValueError(f"csi_rs.virtual_pilots = {self.csi_rs.virtual_pilots} exceeds the {width} subcarriers")
+        if self.ssb.enabled and width < SSB_WIDTH:
+            raise ValueError(f"ssb.enabled needs a band of {SSB_WIDTH} subcarriers or more, not {width}")
+        if self.srs.ports > 1 and not self.is_nr:
+            raise ValueError('srs.ports needs csi_rs.mode = "nr"')
+        sounding = self.ue.antennas if self.srs.antennas == "all" else 1
+        if sounding % self.srs.ports:
+            raise ValueError(f"srs.ports = {self.srs.ports} does not divide the {sounding} sounding UE antennas")
+        # Both raise for what cannot be sent, so that it is refused before any work starts.
+        _ = self.grid, self.report_slots
+        return self

@@ -1,0 +1,149 @@
+"""What the UE and the gNB measure of some users' channels at one moment."""
+
+import functools
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from csiloop.components import CsiloopError
+
+from ..channels.base import Channels, Link
+from ..seeding import complex_normal, stream
+from .csi_rs import csi_rs_signal
+from .reference import ReferenceSignal
+from .settings import System
+from .srs import srs_signal
+from .ssb import ssb_signal
+
+
+@dataclass(frozen=True, eq=False)
+class Sounding:
+    """The estimates for a report at snapshot `slot`, and the truth behind them.
+
+    Each array is computed when it is first read, then shared by all readers: do not write into it.
+    """
+
+    channels: Channels
+    system: System
+    slot: int
+
+    def __len__(self) -> int:
+        return len(self.channels)
+
+    @cached_property
+    def truth(self) -> np.ndarray:
+        """The downlink, [user, rx, port, subcarrier]."""
+        return self._response("downlink", slice(None))
+
+    @cached_property
+    def clean_pilots(self) -> np.ndarray:
+        """`grid.measure(truth)`: the estimates without noise or ageing, [user, rx, port, pilot]."""
+        if self.system.is_nr:
+            return self._csi_rs.estimate(self._received_csi_rs)
+        return self._response("downlink", np.array(self.system.grid.downlink))
+
+    @cached_property
+    def pilots(self) -> np.ndarray:
+        """The UE's estimates, [user, rx, port, pilot]."""
+        if self.system.is_nr:
+            return self._csi_rs.estimate(self._add_noise(self._received_csi_rs.copy(), self.noise_var, "csi-rs"))
+        pilots, tones = self.clean_pilots.copy(), np.array(self.system.grid.downlink)
+        virtual = ~np.isin(tones, self.system.comb)
+        if self.system.ssb_lag and virtual.any():
+            pilots[..., virtual] = self._response("downlink", tones[virtual], self.system.ssb_lag)
+        return self._add_noise(pilots, self.noise_var, "csi-rs")
+
+    @cached_property
+    def uplink(self) -> np.ndarray | None:
+        """The gNB's estimates from the SRS, [user, 1 or rx, port, srs tone]."""
+        system = self.system
+        if not (self.channels.has_uplink and system.grid.uplink):
+            return None
+        signal = srs_signal(system.srs_comb, system.srs.ports)
+        channel = self._response("uplink", signal.subcarriers, system.srs_lag)
+        if system.srs.antennas == "first":
+            channel = channel[:, :1].copy()
+        if not system.is_nr:
+            return self._add_noise(channel, self.uplink_noise_var, "srs")
+        # Each group of antennas has a symbol of its own, so a gNB port counts as one receiver per group.
+        users, antennas, ports, tones = channel.shape
+        together = system.srs.ports
+        channel = channel.reshape(users, antennas // together, together, ports, tones).swapaxes(2, 3)
+        received = signal.transmit(channel.reshape(users, antennas // together * ports, together, tones))
+        estimates = signal.estimate(self._add_noise(received, self.uplink_noise_var, "srs"))
+        estimates = estimates.reshape(users, antennas // together, ports, together, tones // together)
+        return estimates.swapaxes(2, 3).reshape(users, antennas, ports, tones // together)
+
+    @cached_property
+    def ssb(self) -> np.ndarray | None:
+        """The UE's estimates of the one-port SSB, [user, rx, ssb tone]. Their noise is at most `noise_var`."""
+        if not self.system.ssb.enabled:
+            return None
+        signal = ssb_signal(self.system.carrier.width)
+        beam = np.array([self.system.grid.ssb_beam], np.complex64)
+        received = signal.transmit(beam @ self._response("downlink", signal.subcarriers, self.system.ssb_lag))
+        return signal.estimate(self._add_noise(received, self.noise_var, "ssb"))[:, :, 0]
+
+    @cached_property
+    def noise_var(self) -> np.ndarray:
+        """The variance of the noise and interference in each of `pilots`, [user]."""
+        return self._variance("downlink", self.system.csi_rs.snr_db)
+
+    @cached_property
+    def uplink_noise_var(self) -> np.ndarray:
+        """The same for `uplink`, [user]."""
+        if not self.channels.has_uplink:
+            return np.zeros(len(self), np.float32)
+        return self._variance("uplink", self.system.srs.snr_db)
+
+    @cached_property
+    def _csi_rs(self) -> ReferenceSignal:
+        slots_per_ms = round(self.system.carrier.spacing_khz / 15)
+        slot_in_frame = round(self.slot * self.system.channel.slot_ms * slots_per_ms) % (10 * slots_per_ms)
+        return csi_rs_signal(self.system.nr_csi_rs, slot_in_frame)
+
+    @cached_property
+    def _received_csi_rs(self) -> np.ndarray:
+        return self._csi_rs.transmit(self._response("downlink", self._csi_rs.subcarriers))
+
+    def _response(self, link: Link, subcarriers: slice | np.ndarray, lag: int = 0) -> np.ndarray:
+        channels = _through_prefix(self.channels) if self.system.is_nr else self.channels
+        return channels.response(link, subcarriers, slice(self.slot - lag, self.slot - lag + 1))[:, 0]
+
+    def _variance(self, link: Link, snr_db: float) -> np.ndarray:
+        noise = np.full(len(self), 10 ** (-snr_db / 10), np.float32)
+        return noise + _prefix_interference(self.channels, link) if self.system.is_nr else noise
+
+    def _add_noise(self, values: np.ndarray, variances: np.ndarray, signal: str) -> np.ndarray:
+        """In place, on [user, ...]."""
+        for user, user_id, variance in zip(values, self.channels.user_ids, variances, strict=True):
+            if variance:
+                noise = complex_normal(stream(self.system.seed, signal, user_id, self.slot), user.shape)
+                noise *= np.sqrt(variance)
+                user += noise
+        return values
+
+
+def sound(channels: Channels, system: System, slot: int) -> Sounding:
+    """Sounds `channels` for a report at snapshot `slot`, one of `system.report_slots`."""
+    have = (channels.panel.ports, channels.carrier.width, channels.carrier.spacing_khz)
+    want = (system.gnb.panel.ports, system.carrier.width, system.carrier.spacing_khz)
+    if have != want:
+        band = "{} ports and {} subcarriers at {:g} kHz".format
+        raise CsiloopError(f"the channels have {band(*have)}, but the system has {band(*want)}")
+    slots = range(system.report_slots.start, len(channels.times_s))
+    if slot not in slots:
+        raise CsiloopError(f"a report can be made at snapshots {slots.start} to {slots.stop - 1}, not at {slot}")
+    return Sounding(channels, system, slot)
+
+
+# These two cover every snapshot, so they are kept while the same users are sounded slot after slot.
+@functools.lru_cache(maxsize=1)
+def _through_prefix(channels: Channels) -> Channels:
+    return channels.through_prefix()
+
+
+@functools.lru_cache(maxsize=2)
+def _prefix_interference(channels: Channels, link: Link) -> np.ndarray:
+    return channels.prefix_interference(link).astype(np.float32)
