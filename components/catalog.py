@@ -17,6 +17,10 @@ class Method:
     needs_uplink: bool = False
 
 
-CODECS: dict[str, Method] = {}
+CODECS: dict[str, Method] = {
+    "type1": Method("type1:Type1", ("mode", "wideband"), "precoders"),
+    "type2": Method("type2:Type2", ("beams", "psk", "subband_amplitude"), "precoders"),
+    "etype2": Method("etype2:EType2", ("combination", "precoders_per_subband"), "precoders"),
+}
 
 UPSAMPLERS: dict[str, Method] = {}

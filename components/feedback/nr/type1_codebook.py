@@ -1,0 +1,111 @@
+"""Every codeword of the Type I single-panel codebook (TS 38.214 5.2.2.2.1), and the UE's search among them."""
+
+import numpy as np
+
+from ...arrays import adjoint, power
+from ...geometry import Panel
+from .beams import as_reals, dft_beams, first_best, oversampling
+
+# The UE knows eigenvectors but no eigenvalues here, so it ranks codewords of several layers on a nominal channel.
+NOMINAL_SNR_DB = 15
+NOMINAL_DROP_PER_LAYER_DB = 3
+SHORTLIST = 16
+
+
+def codewords(panel: Panel, rank: int, mode: int) -> np.ndarray:
+    """Tables 5.2.2.2.1-1 and -5 to -8 with unit columns, [i11, i12, i13, i2, layer, port]."""
+    columns, rows = panel.columns, panel.rows
+    if rank > 2 and panel.ports >= 16:
+        # Each polarisation is split into two halves, which share a wider beam and differ by the phase θ.
+        across, down, theta, phi = np.ix_(*map(np.arange, (2 * columns, rows * oversampling(rows), 4, 2)))
+        beam = dft_beams(columns // 2, rows, across, down)
+        turn = np.exp(0.25j * np.pi * theta)[..., None] * beam
+        beams = [np.concatenate(np.broadcast_arrays(beam, sign * turn), axis=-1) for sign in (1, -1)]
+    else:
+        # In mode 2, the top two bits of i2 pick one of four neighbouring beams.
+        stride = 2 if mode == 2 and rank <= 2 and panel.ports > 2 else 1
+        phases, steps = 4 if rank == 1 else 2, 4 * np.array(_second_beam_steps(columns, rows, rank))
+        sides = (max(1, side * oversampling(side) // stride) for side in (columns, rows))
+        i11, i12, i13, i2 = np.ix_(*map(np.arange, (*sides, len(steps), phases * stride**2)))
+        neighbour, phi = np.divmod(i2, phases)
+        down, across = np.divmod(neighbour, 2 if rows > 1 else 4)
+        across, down = across + stride * i11, down + stride * i12
+        beams = [dft_beams(columns, rows, across + k * steps[i13, 0], down + k * steps[i13, 1]) for k in (0, 1)]
+    signs = (1, -1) if rank == 2 else (1, 1, -1, -1)
+    layers = [
+        np.concatenate(np.broadcast_arrays(beam, sign * 1j ** phi[..., None] * beam), axis=-1)
+        for beam, sign in zip((beams * 2)[:rank], signs, strict=False)
+    ]
+    return (np.stack(layers, axis=-2) / np.sqrt(panel.ports)).astype(np.complex64)
+
+
+def _second_beam_steps(columns: int, rows: int, rank: int) -> list[tuple[int, int]]:
+    """(k1/O1, k2/O2) for each i13: Tables 5.2.2.2.1-3 and -4."""
+    if rank == 1:
+        return [(0, 0)]
+    first = 0 if rank == 2 else 1
+    if rows == 1:
+        return [(step, 0) for step in range(first, min(columns, first + 4))]
+    if rank == 2:
+        return [(0, 0), (1, 0), (0, 1), (1, 1) if columns == rows else (2, 0)]
+    return [(1, 0), (0, 1), (1, 1), (2, 0)][: columns + 1]
+
+
+class Type1Search:
+    """Finds i1 [batch] and i2 [batch, subband or 1] among codewords [i1, i2, layer, port].
+
+    One layer: the codeword with the highest SGCS, among all. More: the highest rate behind an MMSE receiver, among
+    the `SHORTLIST` values of i1 that gather the most power. Columns are not matched to eigenvectors one by one, since
+    the receiver undoes any mixing of the layers.
+    """
+
+    def __init__(self, codewords: np.ndarray, wideband: bool) -> None:
+        self._conjugates, self._wideband = codewords.conj(), wideband
+        count, _, rank, ports = codewords.shape
+        gains_db = NOMINAL_SNR_DB - NOMINAL_DROP_PER_LAYER_DB * np.arange(rank)
+        self._amplitudes = (10 ** (gains_db / 20)).astype(np.float32)[:, None, None]
+        if rank > 1:
+            columns = codewords.reshape(count, -1, ports).swapaxes(1, 2)
+            self._projectors = as_reals(columns @ adjoint(columns), 1)
+
+    def __call__(self, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """`targets` are unit eigenvectors, [batch, layer, port, subband]."""
+        choices, scores = self._similarities(targets) if targets.shape[1] == 1 else self._rates(targets)
+        if self._wideband:
+            scores = scores.sum(axis=-1, keepdims=True)
+        reports, best = np.arange(len(targets)), first_best(scores.max(axis=2).sum(axis=-1))
+        return choices[reports, best], first_best(scores[reports, best], axis=1)
+
+    def _similarities(self, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Every i1, [batch, choice], and the SGCS of each codeword, [batch, choice, i2, subband]."""
+        batch, _, ports, subbands = targets.shape
+        count = len(self._conjugates)
+        inner = self._conjugates.reshape(-1, ports) @ targets[:, 0].swapaxes(0, 1).reshape(ports, -1)
+        scores = power(inner).reshape(count, -1, batch, subbands)
+        return np.broadcast_to(np.arange(count), (batch, count)), np.moveaxis(scores, 2, 0)
+
+    def _rates(self, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The shortlist of i1, [batch, choice], and the rate of each codeword, [batch, choice, i2, subband]."""
+        batch, rank, ports, subbands = targets.shape
+        channel = (targets * self._amplitudes).swapaxes(1, 2).reshape(batch, ports, -1)
+        gathered = as_reals(channel @ adjoint(channel), 1) @ self._projectors.T
+        choices = np.sort(np.argsort(-gathered)[:, :SHORTLIST])
+        effective = self._conjugates[choices].reshape(batch, -1, ports) @ channel
+        # The small matrices' axes go first, [eigenvector, layer, ...], so that each step is one long loop.
+        effective = np.ascontiguousarray(effective.reshape(-1, rank, rank, subbands).transpose(2, 1, 0, 3))
+        gram = sum(row[:, None] * row.conj() for row in effective)
+        rates = -np.log(_mmse(gram)).sum(axis=0)
+        return choices, rates.reshape(*choices.shape, -1, subbands)
+
+
+def _mmse(gram: np.ndarray) -> np.ndarray:
+    """Each layer's mean squared error, the diagonal of (I + gram)⁻¹: [layer, layer, ...] -> [layer, ...]."""
+    layers = np.arange(len(gram))
+    gram[layers, layers] += 1
+    # Sweeping every pivot of a positive definite matrix leaves minus its inverse.
+    for pivot in layers:
+        inverse = 1 / gram[pivot, pivot].real
+        column = gram[:, pivot] * inverse
+        gram -= column[:, None] * gram[pivot]
+        gram[:, pivot], gram[pivot], gram[pivot, pivot] = column, column.conj(), -inverse
+    return -gram[layers, layers].real
