@@ -4,8 +4,8 @@ import numpy as np
 
 from ..geometry import Panel
 from .base import PrecoderCodec
-from .nr.beams import LAYOUTS, check_choice, check_panel, in_chunks, unit_vectors
 from .bits import width_for
+from .nr.beams import LAYOUTS, check_choice, check_panel, in_chunks, unit_vectors
 from .nr.fields import FieldReader, subband_order, write_fields
 from .nr.type1_codebook import Type1Search, codewords
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from ...errors import CsiloopError
 from ...geometry import Panel
-from .beams import BeamSelection, check_choice, check_panel, unit_vectors
 from ..bits import width_for
+from .beams import BeamSelection, check_choice, check_panel, unit_vectors
 from .fields import FieldReader, subset_index, subset_members, write_fields
 
 # Table 5.2.2.2.5-1: L, p_υ at ranks 1 and 2, p_υ at ranks 3 and 4 (0 where they are not allowed), and β.

@@ -6,8 +6,8 @@ import numpy as np
 
 from ...arrays import phasor
 from ...geometry import Panel
-from .beams import BeamSelection, check_choice, check_panel
 from ..bits import width_for
+from .beams import BeamSelection, check_choice, check_panel
 from .fields import FieldReader, subband_order, write_fields
 
 # Tables 5.2.2.2.3-2 and -3.
