@@ -18,6 +18,10 @@ class Method:
 
 
 CODECS: dict[str, Method] = {
+    "perfect": Method("perfect:Perfect"),
+    "perfect-ev": Method("perfect:PerfectEV", (), "precoders"),
+    "pca-ad": Method("pca:PCAAD", ("components", "coefficient_bits", "taps", "early_taps", "basis_period")),
+    "pca-ev": Method("pca:PCAEV", ("components", "coefficient_bits", "basis_period"), "precoders"),
     "type1": Method("type1:Type1", ("mode", "wideband"), "precoders"),
     "type2": Method("type2:Type2", ("beams", "psk", "subband_amplitude"), "precoders"),
     "etype2": Method("etype2:EType2", ("combination", "precoders_per_subband"), "precoders"),

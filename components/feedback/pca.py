@@ -1,0 +1,200 @@
+"""PCA feedback ("Study on Downlink CSI compression: Are Neural Networks the Only Solution?", section II)."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ..arrays import Array, adjoint, power, rms, to_numpy
+from ..errors import CsiloopError
+from ..geometry import Panel
+from ..transforms import from_delays, to_delays
+from .base import ChannelCodec, Codec, PrecoderCodec
+from .bits import BitReader, pack, unpack
+from .eigenvectors import norms, unit_norm
+from .low_rank import LowRankCode, decibel_code, decibel_share
+from .quantizers import GAIN_BITS, decode_gain, split_gain
+from .taps import TapWindow
+
+# Entries per NumPy pass: few enough to stay in the cache.
+_ENTRIES_PER_PASS = 2**16
+_DISTORTION_BITS = 6
+
+
+class PCA(Codec):
+    """What both PCA codecs share: a report is an update (scales and coefficients) followed by the basis.
+
+    With `basis_period` = k, every k-th report is a full one from `encode`, and those between come from
+    `encode_update` and reuse its basis. `mean_bits` is then what a report costs.
+    """
+
+    code: LowRankCode
+    header_bits = 0
+    matrices = 1
+
+    def _use(self, code: LowRankCode, basis_period: int) -> None:
+        if basis_period < 1:
+            raise CsiloopError(f"basis_period must be at least 1, not {basis_period}")
+        self.code, self.basis_period = code, basis_period
+        self.components, self.coefficient_bits = code.components, code.coefficient_bits
+
+    @property
+    def update_bits(self) -> int:
+        """The length of a report without its basis: the paper's B_C, and the scales."""
+        return self.header_bits + self.matrices * self.code.update_bits
+
+    @property
+    def num_bits(self) -> int:
+        return self.update_bits + self.matrices * self.code.basis_bits
+
+    @property
+    def mean_bits(self) -> float:
+        """The paper's B_T = B_C + B_R / k, and the scales."""
+        return self.update_bits + (self.num_bits - self.update_bits) / self.basis_period
+
+    @property
+    def overhead_reduction(self) -> float:
+        """The paper's equations 5 and 11: the share of coefficients, not bits, that a full report saves."""
+        rows, columns = self.code.rows, self.code.columns
+        return 1 - (rows + columns) * self.components / (rows * columns)
+
+    def as_matrices(self, report: np.ndarray) -> np.ndarray:
+        """[batch, stream, port, frequency] -> [matrix, row, column], whose rows the basis is to span."""
+        raise NotImplementedError
+
+    def variance_shares(self, report: np.ndarray) -> np.ndarray:
+        """The share of its matrix's power that each principal component holds, strongest first: [batch, component]."""
+        matrices = self.as_matrices(report * (1 / rms(report)))
+        matrices = matrices if self.code.rows <= self.code.columns else adjoint(matrices)
+        powers = np.maximum(np.linalg.eigvalsh(matrices @ adjoint(matrices))[:, ::-1], 1e-30)
+        return (powers / powers.sum(axis=1, keepdims=True)).reshape(len(report), self.matrices, -1).mean(axis=1)
+
+    def encode_update(self, report: Array, full_bits: Array) -> np.ndarray:
+        """A report on the basis of `full_bits`, the last full report: -> uint8 [batch, update_bits]."""
+        report = to_numpy(report).astype(np.complex64, copy=False)
+        ports, frequencies = self.panel.ports, self.frequencies
+        self.check_shape("reports", report, batch=None, stream=self.streams, port=ports, frequency=frequencies)
+        if not np.isfinite(report).all():
+            raise CsiloopError(f"{type(self).__name__} was given a report with NaN or infinite values")
+        return self._in_passes(self._encode, report, self._basis_of(full_bits, len(report)))[:, : self.update_bits]
+
+    def decode_update(self, bits: Array, full_bits: Array) -> np.ndarray:
+        """What the gNB holds after an update and the last full report."""
+        bits = to_numpy(bits)
+        self.check_shape("updates", bits, batch=None, bit=self.update_bits)
+        return self.decode(np.concatenate([bits, self._basis_of(full_bits, len(bits))], axis=1))
+
+    def to_bits(self, report: np.ndarray) -> np.ndarray:
+        return self._in_passes(self._encode, report)
+
+    def from_bits(self, bits: np.ndarray, uplink: np.ndarray | None) -> np.ndarray:
+        return self._in_passes(self._decode, bits)
+
+    def _encode(self, report: np.ndarray, basis: np.ndarray | None = None) -> np.ndarray:
+        raise NotImplementedError
+
+    def _decode(self, bits: np.ndarray) -> np.ndarray:
+        raise NotImplementedError
+
+    def _basis_of(self, full_bits: Array, batch: int) -> np.ndarray:
+        full_bits = to_numpy(full_bits)
+        self.check_shape("the last full reports", full_bits, batch=batch, bit=self.num_bits)
+        return full_bits[:, self.update_bits :].astype(np.uint8)
+
+    def _in_passes(self, function: Callable[..., np.ndarray], *batches: np.ndarray) -> np.ndarray:
+        step = max(1, _ENTRIES_PER_PASS // (self.streams * self.panel.ports * self.frequencies))
+        starts = range(0, len(batches[0]), step)
+        parts = [function(*(batch[start : start + step] for batch in batches)) for start in starts]
+        return np.concatenate(parts) if parts else np.zeros((0, self.num_bits), np.uint8)
+
+
+class PCAAD(PCA, ChannelCodec):
+    """The channel's strongest `components` across the ports, at `coefficient_bits` for each real number.
+
+    All UE antennas share one basis. With `taps`, only that many delay taps of evenly spaced estimates are kept, as
+    in the paper; without, the pilots are coded as they are, aliases included, which is what an upsampler needs.
+    """
+
+    header_bits = GAIN_BITS + _DISTORTION_BITS
+
+    def __init__(
+        self,
+        panel: Panel,
+        frequencies: int,
+        rx_antennas: int = 1,
+        components: int = 2,
+        coefficient_bits: int = 4,
+        taps: int | None = None,
+        early_taps: int | None = None,
+        basis_period: int = 1,
+    ) -> None:
+        super().__init__(panel, frequencies, rx_antennas)
+        if taps is None and early_taps is not None:
+            raise CsiloopError("early_taps needs taps")
+        self.taps, self.early_taps = taps, early_taps
+        self.window = None if taps is None else TapWindow(frequencies, taps, early_taps)
+        rows = rx_antennas * (taps or frequencies)
+        self._use(LowRankCode(rows, panel.ports, components, coefficient_bits), basis_period)
+
+    def truncate(self, report: np.ndarray) -> np.ndarray:
+        """The report with only the kept taps: the best that any number of components can deliver."""
+        return self.window.restore(self.window.keep(report)) if self.window else report
+
+    def distortion(self, bits: np.ndarray) -> np.ndarray:
+        """The error that the UE measured, to within 0.5 dB. `bits` are full reports or updates."""
+        lost = decibel_share(unpack(bits[:, GAIN_BITS : self.header_bits], _DISTORTION_BITS)[:, 0])
+        return decode_gain(bits[:, :GAIN_BITS]) ** 2 * lost
+
+    def as_matrices(self, report: np.ndarray) -> np.ndarray:
+        # Unitary transforms leave the components as they are. Across ports and frequencies the entries are evenly
+        # strong, which suits one quantiser, so the paper's DFT to beams is left out and the kept taps are spread again.
+        if self.window:
+            report = from_delays(self.window.keep(report)) * self.window.taps**0.5
+        return report.swapaxes(2, 3).reshape(len(report), -1, self.panel.ports)
+
+    def _encode(self, report: np.ndarray, basis: np.ndarray | None = None) -> np.ndarray:
+        report, gain = split_gain(report)
+        matrices = self.as_matrices(report)
+        update, basis, errors = self.code.encode(matrices, basis)
+        lost = power(norms(errors.reshape(len(errors), -1))) / errors[0].size
+        if self.window:
+            lost += 1 - power(matrices).mean(axis=(1, 2))[:, None]
+        return np.concatenate([gain, pack(decibel_code(lost), _DISTORTION_BITS), update, basis], axis=1)
+
+    def _decode(self, bits: np.ndarray) -> np.ndarray:
+        reader = BitReader(bits)
+        gain = decode_gain(reader.take(self.header_bits)[:, :GAIN_BITS])
+        coefficients, basis = self.code.decode(reader.take(self.code.update_bits), reader.take(self.code.basis_bits))
+        coefficients = coefficients.reshape(len(bits), self.components, self.rx_antennas, -1).swapaxes(1, 2)
+        if self.window:
+            coefficients = self.window.restore(to_delays(coefficients) * self.window.taps**-0.5)
+        return (basis * gain[:, None, None]).swapaxes(1, 2)[:, None] @ coefficients
+
+
+class PCAEV(PCA, PrecoderCodec):
+    """Each layer's strongest `components` across the subbands, at `coefficient_bits` for each real number."""
+
+    def __init__(
+        self,
+        panel: Panel,
+        frequencies: int,
+        rank: int = 1,
+        components: int = 2,
+        coefficient_bits: int = 4,
+        basis_period: int = 1,
+    ) -> None:
+        super().__init__(panel, frequencies, rank)
+        self.matrices = rank
+        self._use(LowRankCode(panel.ports, frequencies, components, coefficient_bits, free_phases=True), basis_period)
+
+    def as_matrices(self, report: np.ndarray) -> np.ndarray:
+        return unit_norm(report).reshape(-1, *report.shape[2:]) * self.panel.ports**0.5
+
+    def _encode(self, report: np.ndarray, basis: np.ndarray | None = None) -> np.ndarray:
+        held = None if basis is None else basis.reshape(-1, self.code.basis_bits)
+        parts = self.code.encode(self.as_matrices(report), held)[:2]
+        return np.concatenate([part.reshape(len(report), -1) for part in parts], axis=1)
+
+    def _decode(self, bits: np.ndarray) -> np.ndarray:
+        parts = (part.reshape(len(bits) * self.rank, -1) for part in np.split(bits, [self.update_bits], axis=1))
+        coefficients, basis = self.code.decode(*parts)
+        return unit_norm(coefficients.swapaxes(1, 2) @ basis).reshape(len(bits), self.rank, -1, self.frequencies)
