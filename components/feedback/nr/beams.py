@@ -5,10 +5,11 @@ from math import comb
 
 import numpy as np
 
-from ...arrays import adjoint, power
+from ...arrays import adjoint
 from ...errors import CsiloopError
 from ...geometry import Panel
 from ..bits import width_for
+from ..eigenvectors import norms
 from .fields import FieldReader, subset_index, subset_members
 
 # (N1, N2) of Table 5.2.2.2.1-2. N1 counts columns and N2 rows.
@@ -44,9 +45,9 @@ def dft_beams(columns: int, rows: int, across: np.ndarray, down: np.ndarray) -> 
 
 
 def unit_vectors(precoders: np.ndarray) -> np.ndarray:
-    """[..., port, subband] at any scale -> the same with unit norm. A zero vector stays zero."""
+    """[..., port, subband] at any scale -> the same with unit norm. A zero vector stays zero, and sways no search."""
     wide = precoders.astype(np.complex128)
-    norm = np.sqrt(power(wide).sum(axis=-2, keepdims=True))
+    norm = norms(wide, axis=-2)
     return (wide * (1 / np.where(norm > 0, norm, 1))).astype(np.complex64)
 
 
@@ -86,10 +87,10 @@ class BeamSelection:
         rotation, index = (reader.read(width) for width in self._widths)
         return rotation, subset_members(index, self.elements, self.count)
 
-    def shortlist(self, targets: np.ndarray, length: int, emphasis: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def shortlist(self, targets: np.ndarray, length: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The strongest beams of the `length` best rotations, for targets [batch, layer, port, subband].
 
-        Rotations rank by Σ (beam energy)^`emphasis`: above 1, this favours those that need few coefficients. Returns
+        Rotations rank by Σ (beam energy)^1.1: of those that gather the same power, the sparsest wins. Returns
         rotations [batch, choice], beams [batch, choice, beam] and coefficients [batch, choice, layer, 2L, subband].
         """
         batch, rank, _, subbands = targets.shape
@@ -97,7 +98,7 @@ class BeamSelection:
         halves = halves.reshape(batch, self.elements, -1)
         energy = as_reals(halves @ adjoint(halves), 1) @ self._projectors.reshape(-1, 2 * self.elements**2).T
         energy = np.maximum(energy, 0).reshape(batch, -1, self.elements)
-        merit = (np.sort(energy)[..., -self.count :] ** np.float32(emphasis)).sum(axis=-1)
+        merit = (np.sort(energy)[..., -self.count :] ** np.float32(1.1)).sum(axis=-1)
         rotations = np.argsort(-merit, kind="stable")[:, :length]
         energy = np.take_along_axis(energy, rotations[..., None], axis=1)
         beams = np.sort(np.argsort(-energy, kind="stable")[..., : self.count])

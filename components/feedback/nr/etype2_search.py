@@ -13,15 +13,13 @@ from ...arrays import phasor, power
 from .beams import TINY, first_best
 from .etype2_report import EType2Format, EType2Pmi
 
-ROTATIONS = 4
-EMPHASIS = 1.2
+ROTATIONS = 3
 # Starting phase slopes over the band, in delay bins.
-SLOPES = (0, 0.33, -0.33)
-# (candidates kept for each report, refinements that they get), in turn.
-ROUNDS = ((12, 1), (4, 3), (2, 4))
-STEP = 1.5
-CLIP = 2.0
-TAP_POWER = 2
+SLOPES = (0, 0.25, -0.25)
+# (candidates kept for each report, refinements that they get), in turn: for one layer, and for several.
+ROUNDS = ((9, 2), (4, 3), (2, 4))
+LAYERED_ROUNDS = ((9, 1), (3, 2), (1, 4))
+# Shifts of the amplitude and phase grids, in steps.
 OFFSETS = np.linspace(-0.4, 0.4, 5, dtype=np.float32)
 
 
@@ -39,12 +37,12 @@ class EType2Search:
     def __call__(self, targets: np.ndarray) -> EType2Pmi:
         """`targets` are unit eigenvectors, [batch, layer, port, subband]."""
         batch = len(targets)
-        rotations, beams, wanted = self._layout.selection.shortlist(targets, ROTATIONS, EMPHASIS)
+        rotations, beams, wanted = self._layout.selection.shortlist(targets, ROTATIONS)
         wanted = _align(np.ascontiguousarray(wanted.reshape(-1, *wanted.shape[2:]).transpose(2, 3, 1, 0)))
         wanted = (wanted[..., None] * self._slopes[:, None, None]).reshape(*wanted.shape[:3], -1)
         origin = np.arange(wanted.shape[-1]) // len(SLOPES)
         aim, score = wanted, None
-        for kept, refinements in ROUNDS:
+        for kept, refinements in ROUNDS if self._layout.rank == 1 else LAYERED_ROUNDS:
             if score is not None:
                 best = _best_of_each(score, batch, kept)
                 wanted, aim, origin = wanted[..., best], aim[..., best], origin[best]
@@ -70,11 +68,11 @@ class EType2Search:
         _, subbands, rank, candidates = energy.shape
         strongest = energy.reshape(-1, rank, candidates).argmax(axis=0)
         peak = strongest % subbands
-        merit = (energy**TAP_POWER).sum(axis=0)
+        merit = energy.sum(axis=0)
         window = np.zeros(candidates, int)
         if layout.windowed:
             delay = np.arange(subbands)[:, None, None]
-            about_peak = np.take_along_axis(energy.sum(axis=0), (delay + peak) % subbands, axis=0)
+            about_peak = np.take_along_axis(merit, (delay + peak) % subbands, axis=0)
             window = first_best(self._windows @ about_peak.sum(axis=1), axis=0)
             merit = np.where(self._windows[window, (delay - peak) % subbands], merit, -1)
         # Every layer keeps its strongest coefficient, however weak beside other layers'.
@@ -112,12 +110,7 @@ def _align(wanted: np.ndarray) -> np.ndarray:
     """Turns each subband so that as much as possible falls on delay 0, starting from the strongest beam's phase."""
     strongest = power(wanted).sum(axis=1, keepdims=True).argmax(axis=0, keepdims=True)
     wanted = wanted * phasor(-np.angle(np.take_along_axis(wanted, strongest, axis=0)))
-    for _ in range(ALIGN):
-        wanted = wanted * phasor(-np.angle((wanted.sum(axis=1, keepdims=True).conj() * wanted).sum(axis=0)))
-    return wanted
-
-
-ALIGN = 1
+    return wanted * phasor(-np.angle((wanted.sum(axis=1, keepdims=True).conj() * wanted).sum(axis=0)))
 
 
 def _refit(held: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -127,7 +120,7 @@ def _refit(held: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray
     weight = power(gain)
     similarity = weight * norm
     # The step is shortened in subbands whose precoder is so small that it would overshoot.
-    step = 1 / np.maximum(similarity.sum(axis=0) / (STEP * norm.sum(axis=0)) + TINY, weight / CLIP)
+    step = 1 / np.maximum(similarity.sum(axis=0) / norm.sum(axis=0) + TINY, weight / 2)
     return similarity.sum(axis=(0, 1)), held * (1 - step * weight) + wanted * (step * gain)
 
 

@@ -8,8 +8,9 @@ from .beams import as_reals, dft_beams, first_best, oversampling
 
 # The UE knows eigenvectors but no eigenvalues here, so it ranks codewords of several layers on a nominal channel.
 NOMINAL_SNR_DB = 15
-NOMINAL_DROP_PER_LAYER_DB = 3
-SHORTLIST = 16
+NOMINAL_DROP_PER_LAYER_DB = 2
+# How many values of i1 are scored in full, by rank.
+SHORTLIST = {2: 16, 3: 64, 4: 64}
 
 
 def codewords(panel: Panel, rank: int, mode: int) -> np.ndarray:
@@ -55,7 +56,7 @@ class Type1Search:
     """Finds i1 [batch] and i2 [batch, subband or 1] among codewords [i1, i2, layer, port].
 
     One layer: the codeword with the highest SGCS, among all. More: the highest rate behind an MMSE receiver, among
-    the `SHORTLIST` values of i1 that gather the most power. Columns are not matched to eigenvectors one by one, since
+    the values of i1 that gather the most power. Columns are not matched to eigenvectors one by one, since
     the receiver undoes any mixing of the layers.
     """
 
@@ -89,7 +90,7 @@ class Type1Search:
         batch, rank, ports, subbands = targets.shape
         channel = (targets * self._amplitudes).swapaxes(1, 2).reshape(batch, ports, -1)
         gathered = as_reals(channel @ adjoint(channel), 1) @ self._projectors.T
-        choices = np.sort(np.argsort(-gathered)[:, :SHORTLIST])
+        choices = np.sort(np.argsort(-gathered)[:, : SHORTLIST[rank]])
         effective = self._conjugates[choices].reshape(batch, -1, ports) @ channel
         # The small matrices' axes go first, [eigenvector, layer, ...], so that each step is one long loop.
         effective = np.ascontiguousarray(effective.reshape(-1, rank, rank, subbands).transpose(2, 1, 0, 3))

@@ -12,7 +12,6 @@ from .beams import TINY, first_best
 from .type2_report import SUBBAND_AMPLITUDES, WIDEBAND_AMPLITUDES, Type2Format, Type2Pmi
 
 ROTATIONS = 4
-EMPHASIS = 1.1
 GAINS = np.exp2(np.float32([-1, 0, 1, 2]) / 6)
 # Turns of the constellation, in eighths of a circle.
 TURNS = np.float32([-0.6, -0.3, 0, 0.3, 0.6])
@@ -20,37 +19,34 @@ TURNS = np.float32([-0.6, -0.3, 0, 0.3, 0.6])
 
 def search(layout: Type2Format, targets: np.ndarray) -> Type2Pmi:
     """`targets` are unit eigenvectors, [batch, layer, port, subband]."""
-    rotations, beams, wanted = layout.selection.shortlist(targets, ROTATIONS, EMPHASIS)
-    # Subbands that the beams capture well count for more.
-    mean = (np.abs(wanted) * np.sqrt(power(wanted).sum(axis=-2, keepdims=True))).sum(axis=-1)
-    strongest = mean.argmax(axis=-1)
-    is_strongest = np.arange(mean.shape[-1]) == strongest[..., None]
-    relative = mean / (mean.max(axis=-1, keepdims=True) + TINY) * GAINS.reshape(-1, 1, 1, 1, 1)
-    amplitudes = np.searchsorted((WIDEBAND_AMPLITUDES[1:] + WIDEBAND_AMPLITUDES[:-1]) / 2, relative)
-    amplitudes = np.where(is_strongest, 7, amplitudes)  # [gain, batch, rotation, layer, 2L]
+    rotations, beams, wanted = layout.selection.shortlist(targets, ROTATIONS)
+    strongest, amplitudes = _wideband_trials(wanted)
     angles = np.angle(wanted)
     angles -= np.take_along_axis(angles, strongest[..., None, None], axis=-2)
-    shape = (*amplitudes.shape[:-1], *wanted.shape[-2:])
-    score, phases, halves = _fit_subbands(
-        *(np.moveaxis(np.broadcast_to(x, shape), -2, 0).reshape(shape[-2], -1) for x in (np.abs(wanted), angles)),
-        *(
-            np.moveaxis(x, -1, 0).reshape(shape[-2], -1).repeat(shape[-1], axis=1).astype(np.float32)
-            for x in (WIDEBAND_AMPLITUDES[amplitudes], *layout.subband_widths(strongest, amplitudes))
-        ),
-    )
-    score = score.reshape(*shape[:-2], -1).sum(axis=-1)
+    *trials, size = amplitudes.shape
+    per_beam = (WIDEBAND_AMPLITUDES[amplitudes], *layout.subband_widths(strongest, amplitudes))
+    # Each subband of each trial is one case, [2L, case].
+    cases = np.broadcast_arrays(np.abs(wanted), angles, *(x[..., None].astype(np.float32) for x in per_beam))
+    score, phases, halved = _fit_subbands(*(np.moveaxis(x, -2, 0).reshape(size, -1) for x in cases))
+
+    # The layers share a rotation, and each has its own gain.
+    score = score.reshape(*trials, -1).sum(axis=-1)
     report, layer = np.arange(len(targets))[:, None], np.arange(layout.rank)
     rotation = first_best(score.max(axis=0).sum(axis=-1))[:, None]
     best = (first_best(score, axis=0)[report, rotation, layer], report, rotation, layer)
-    phases, halves = (np.moveaxis(x.reshape(-1, *shape[:-2], shape[-1]), 0, -2)[best] for x in (phases, halves))
-    return Type2Pmi(
-        rotations[report, rotation][:, 0],
-        beams[report, rotation][:, 0],
-        strongest[best[1:]],
-        amplitudes[best],
-        phases,
-        1 - halves,
-    )
+    phases, halved = (np.moveaxis(x.reshape(size, *trials, -1), 0, -2)[best] for x in (phases, halved))
+    rotations, beams = (x[report, rotation][:, 0] for x in (rotations, beams))
+    return Type2Pmi(rotations, beams, strongest[best[1:]], amplitudes[best], phases, 1 - halved)
+
+
+def _wideband_trials(wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The strongest coefficient [batch, rotation, layer], and k^(1) [gain, batch, rotation, layer, 2L]."""
+    # Subbands that the beams capture well count for more.
+    mean = (np.abs(wanted) * np.sqrt(power(wanted).sum(axis=-2, keepdims=True))).sum(axis=-1)
+    strongest = first_best(mean)
+    relative = mean / (mean.max(axis=-1, keepdims=True) + TINY) * GAINS.reshape(-1, 1, 1, 1, 1)
+    amplitudes = np.searchsorted((WIDEBAND_AMPLITUDES[1:] + WIDEBAND_AMPLITUDES[:-1]) / 2, relative)
+    return strongest, np.where(np.arange(mean.shape[-1]) == strongest[..., None], 7, amplitudes)
 
 
 def _fit_subbands(

@@ -1,0 +1,46 @@
+"""Prints the SGCS of every precoder codec on a file of eigenvectors, beside nr-csi's if that is installed.
+
+    python tests/benchmarks/reference_precoders.py FILE.npz
+
+The file holds `v`, [user, layer, 32 ports, 13 subbands], for a 2x8 cross-polarised panel.
+"""
+
+import sys
+
+import numpy as np
+from codebooks import HAS_PEER, PANEL, peer_precoders, round_trip
+
+from csiloop.components import make_codec
+from csiloop.components.metrics import sgcs
+
+STANDARD = [
+    *(("type1", {"mode": mode}) for mode in (1, 2)),
+    ("type2", {"beams": 2, "psk": 4}),
+    ("type2", {"beams": 4, "psk": 8}),
+    ("type2", {"beams": 4, "psk": 8, "subband_amplitude": True}),
+    *(("etype2", {"combination": combination}) for combination in range(1, 9)),
+]
+OTHERS = [
+    *(("pca-ev", {"components": components}) for components in (1, 2, 3)),
+    ("evcsinet", {"checkpoint": "evcsinet-uma"}),
+    # 65 % of the PMI bits of combinations 1 to 6, then all of them.
+    *(("entropy-ev", {"bits": bits}) for bits in (40, 59, 72, 109, 146, 181, 62, 91, 111, 168, 225, 279)),
+]
+
+
+def main(path):
+    with np.load(path) as file:
+        precoders = file["v"]
+    _, rank, _, subbands = precoders.shape
+    print(f"{'codec':48}{'bits':>6}{'SGCS':>8}{'nr-csi' if HAS_PEER else '':>8}")
+    for name, options in STANDARD + OTHERS:
+        codec = make_codec(name, PANEL, subbands, rank=rank, **options)
+        label = " ".join([name, *(f"{key}={value}" for key, value in options.items())])
+        line = f"{label:48}{codec.num_bits:6}{sgcs(round_trip(codec, precoders), precoders).mean():8.4f}"
+        if HAS_PEER and (name, options) in STANDARD:
+            line += f"{sgcs(peer_precoders(name, precoders, **options), precoders).mean():8.4f}"
+        print(line)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

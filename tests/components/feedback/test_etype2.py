@@ -1,0 +1,166 @@
+from math import ceil, comb, log2
+
+import numpy as np
+import pytest
+
+from csiloop.components import CsiloopError, Panel, make_codec
+from csiloop.components.feedback.nr.beams import LAYOUTS
+from csiloop.components.metrics import sgcs
+
+PANEL = Panel(2, 8, 2)
+
+
+def lg(x):
+    return ceil(log2(x))
+
+
+def members(index, population, size):
+    """The algorithm of TS 38.214 5.2.2.2.3."""
+    for i in range(size):
+        x = max(x for x in range(population - i) if comb(x, size - i) <= index)
+        index -= comb(x, size - i)
+        yield population - 1 - x
+
+
+def decode_as_the_standard_says(bits, panel, n3, rank, beam_count, m, k0):
+    """One report, field by field, sharing no code with the codec. It also checks the limits and the padding."""
+    stream = iter(bits)
+
+    def read(width):
+        return sum(int(next(stream)) << place for place in reversed(range(width)))
+
+    n1, n2, size = panel.columns, panel.rows, 2 * beam_count
+    count = read(lg(k0 if rank == 1 else 2 * k0)) + 1
+    q1, q2 = read(2), read(2 * (n2 > 1))
+    beams = [
+        np.kron(
+            np.exp(2j * np.pi * (4 * (n % n1) + q1) * np.arange(n1) / (4 * n1)),
+            np.exp(2j * np.pi * (4 * (n // n1) + q2) * np.arange(n2) / (4 * n2)),
+        )
+        for n in members(read(lg(comb(n1 * n2, beam_count))), n1 * n2, beam_count)
+    ]
+    i18 = [read(lg(count if rank == 1 else size)) for _ in range(rank)]
+    i23 = [read(4) for _ in range(rank)]
+    i15, span = (read(lg(2 * m)), 2 * m) if n3 > 19 else (0, n3)
+    last = (i15 and i15 - span) + span - 1
+    delays = [
+        [0]
+        + [n + 1 if n < last else n + 1 + n3 - span for n in members(read(lg(comb(span - 1, m - 1))), span - 1, m - 1)]
+        for _ in range(rank)
+    ]
+    cells = sorted(
+        (size * rank * min(2 * n, 2 * (n3 - n) - 1) + rank * i + layer, layer, i, n)
+        for layer in range(rank)
+        for i in range(size)
+        for n in delays[layer]
+    )
+    amplitudes, phases, bitmap = [], [], []
+    for values, flags in (
+        (max(0, ceil(count / 2) - rank), len(cells) - count // 2),
+        (min(count - rank, count // 2), count // 2),
+    ):
+        amplitudes += [read(3) for _ in range(values)]
+        phases += [read(4) for _ in range(values)]
+        bitmap += [read(1) for _ in range(flags)]
+    cells = [cell[1:] for cell, flag in zip(cells, bitmap, strict=True) if flag]
+    assert len(cells) == count <= 2 * k0 and not any(stream) and 0 not in i23
+    assert np.bincount([layer for layer, _, _ in cells]).max() <= k0
+    strongest = i18 if rank > 1 else [[i for _, i, n in cells if n == 0][i18[0]]]
+    w = np.zeros((rank, 2, n1 * n2, n3), complex)
+    for layer, i, n in cells:
+        value = 1
+        if (i, n) != (strongest[layer], 0):
+            value = 2 ** ((amplitudes.pop(0) - 7) / 2) * np.exp(2j * np.pi * phases.pop(0) / 16)
+        if i // beam_count != strongest[layer] // beam_count:
+            value *= 2 ** ((i23[layer] - 15) / 4)
+        w[layer, i // beam_count] += value * np.outer(
+            beams[i % beam_count], np.exp(2j * np.pi * np.arange(n3) * n / n3)
+        )
+    w = w.reshape(rank, -1, n3)
+    return w / np.linalg.norm(w, axis=1, keepdims=True)
+
+
+@pytest.mark.parametrize(
+    ("combination", "count_bits", "pmi_bits"),
+    [
+        (1, 2, (62, 113)),
+        (2, 3, (91, 169)),
+        (3, 3, (111, 207)),
+        (4, 4, (168, 319)),
+        (5, 5, (225, 431)),
+        (6, 5, (279, 539)),
+        (7, 5, (243, 467)),
+        (8, 6, (328, 635)),
+    ],
+)
+def test_widths_are_those_of_ts_38_212(combination, count_bits, pmi_bits):
+    for rank, bits in enumerate(pmi_bits, 1):
+        codec = make_codec("etype2", PANEL, 13, rank=rank, combination=combination)
+        assert (codec.pmi_bits, codec.num_bits) == (bits, bits + count_bits + rank - 1)
+
+
+@pytest.mark.parametrize(
+    ("rows", "columns", "subbands", "rank", "combination", "split", "sizes"),  # sizes are L, M_υ and K0
+    [
+        (2, 8, 13, 1, 4, 1, (4, 4, 16)),
+        (4, 4, 13, 2, 8, 1, (6, 4, 36)),
+        (3, 4, 19, 3, 6, 1, (4, 5, 40)),
+        (2, 3, 13, 4, 1, 1, (2, 2, 4)),
+        (1, 2, 4, 1, 1, 1, (2, 1, 1)),
+        (2, 2, 5, 4, 4, 1, (4, 1, 8)),
+        (1, 6, 18, 2, 5, 2, (4, 3, 18)),
+        (2, 8, 26, 1, 3, None, (4, 4, 8)),
+        (1, 16, 37, 2, 6, 2, (4, 10, 40)),
+        (2, 4, 20, 4, 2, 2, (2, 2, 6)),
+        (2, 8, 24, 3, 5, 1, (4, 6, 36)),
+    ],
+)
+def test_reports_read_as_the_standard_says(rows, columns, subbands, rank, combination, split, sizes):
+    panel, rng = Panel(rows, columns, 2), np.random.default_rng(subbands)
+    codec = make_codec("etype2", panel, subbands, rank=rank, combination=combination, precoders_per_subband=split)
+    target = rng.normal(size=(6, rank, panel.ports, subbands, 2)) @ [1, 1j]
+    # Codewords too, whose reports are shorter than the longest, and input on which every comparison ties.
+    target[2:4] = codec.decode(rng.integers(0, 2, (2, codec.num_bits)))
+    target[4], target[5] = 0, np.eye(panel.ports, 1) * (np.arange(subbands) == 0)
+    bits = codec.encode(target)
+    for report, precoder in zip(bits, codec.decode(bits), strict=True):
+        assert np.allclose(precoder, decode_as_the_standard_says(report, panel, subbands, rank, *sizes), atol=1e-5)
+
+
+@pytest.mark.parametrize(("columns", "rows"), LAYOUTS)
+def test_any_bits_decode_and_the_search_finds_them_again_under_any_subband_phases(columns, rows):
+    rng = np.random.default_rng(columns * rows)
+    for rank, subbands in enumerate((13, 26, 9, 31), 1):
+        combination = rng.integers(1, 3 if columns * rows == 2 else 7)
+        codec = make_codec("etype2", Panel(rows, columns, 2), subbands, rank=rank, combination=combination)
+        bits = rng.integers(0, 2, (16, codec.num_bits))
+        bits[0], bits[1] = 0, 1
+        w = codec.decode(bits)
+        assert np.allclose(np.linalg.norm(w, axis=2), 1, atol=1e-5)
+        w = w * np.exp(2j * np.pi * rng.random((16, rank, 1, subbands)))
+        assert sgcs(codec.decode(codec.encode(w)), w).mean() > 0.95
+
+
+def test_delays_that_cancel_in_a_subband_still_give_a_unit_precoder():
+    codec = make_codec("etype2", Panel(1, 2, 2), 8, combination=1)
+    # Two coefficients on beam 0, at delays 0 and 7, equal and opposite.
+    bits = np.array([[int(bit) for bit in "1 00 0 1111 000 1000100 111 1000 0".replace(" ", "")]])
+    assert np.allclose(abs(codec.decode(bits)[0, 0].T), [0.5**0.5, 0.5**0.5, 0, 0], atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("panel", "subbands", "options", "message"),
+    [
+        (PANEL, 13, {"combination": 9}, "combination = 1, .* or 8"),
+        (Panel(2, 4, 2), 13, {"combination": 7}, "or 6 on 16 ports"),
+        (Panel(1, 2, 2), 13, {"combination": 3}, "1 or 2 on 4 ports"),
+        (PANEL, 13, {"combination": 7, "rank": 3}, "rank = 1 or 2 in combination 7"),
+        (PANEL, 26, {"combination": 8}, "precoders_per_subband = 1 in combination 8"),
+        (PANEL, 4, {"combination": 1, "rank": 3}, "too few for rank 3"),
+        (PANEL, 52, {}, "1 to 38 subbands"),
+        (Panel(4, 8, 2), 13, {}, "not a 4x8x2 panel"),
+    ],
+)
+def test_refuses_what_the_standard_lacks(panel, subbands, options, message):
+    with pytest.raises(CsiloopError, match=message):
+        make_codec("etype2", panel, subbands, **options)
