@@ -11,6 +11,12 @@ from ..settings import AnyCase, Settings
 
 Share = Annotated[float, Field(ge=0)]
 
+# The keys that only one family of models reads.
+MODEL_KEYS = {
+    "uma": ("line_of_sight", "indoor_fraction", "site_distance_m", "class_mix"),
+    "cdl": ("delay_spread_ns", "bearing_deg"),
+}
+
 
 class ChannelSettings(Settings):
     model: Annotated[Literal["uma", "cdl-a", "cdl-b", "cdl-c", "cdl-d", "cdl-e", "random-paths"], AnyCase] = "uma"
@@ -50,8 +56,7 @@ class ChannelSettings(Settings):
     def _keys_suit_the_model(self) -> Self:
         if self.class_mix is not None and not sum(self.class_mix):
             raise ValueError("class_mix needs at least one share above 0")
-        uma_keys = ("line_of_sight", "indoor_fraction", "site_distance_m", "class_mix")
-        for family, keys in (("uma", uma_keys), ("cdl", ("delay_spread_ns", "bearing_deg"))):
+        for family, keys in MODEL_KEYS.items():
             for key in keys:
                 if not self.model.startswith(family) and getattr(self, key) != type(self).model_fields[key].default:
                     raise ValueError(f"{key} belongs to {family.upper()} channels, and the model is {self.model}")
