@@ -95,11 +95,10 @@ def precode(kind: str, modes: np.ndarray, ranks: np.ndarray, layers: int) -> np.
     total = ranks.sum(axis=1)[:, None, None, None]
     rows = modes.swapaxes(1, 2)
     by_covariance = kind == "slnr" and users > 1 and rows.shape[3] > layers
-    if not by_covariance:
-        rows = rows[..., :layers, :] * active
+    rows = rows * active[..., :1, :] if by_covariance else rows[..., :layers, :] * active
     if users > 1 and kind != "random":
         count = rows.shape[3]
-        rows = (_unit(rows) * _MAX_GAIN**0.5 if kind == "zf" else rows).reshape(groups, prgs, -1, ports)
+        rows = (unit_rows(rows) * _MAX_GAIN**0.5 if kind == "zf" else rows).reshape(groups, prgs, -1, ports)
         rows = rows.astype(np.complex128)
         inverse = np.linalg.inv(rows @ adjoint(rows) + total * np.eye(users * count))
         if by_covariance:
@@ -108,10 +107,11 @@ def precode(kind: str, modes: np.ndarray, ranks: np.ndarray, layers: int) -> np.
             mix = adjoint(np.linalg.eigh(own)[1][..., :layers])
             inverse = (mix @ inverse.reshape(groups, prgs, users, count, -1)).reshape(groups, prgs, users * layers, -1)
         rows = (inverse @ rows).reshape(groups, prgs, users, layers, ports).astype(np.complex64)
-    return _unit(rows).conj() * (active / np.sqrt(total[..., None])).astype(np.float32)
+    return unit_rows(rows).conj() * (active / np.sqrt(total[..., None])).astype(np.float32)
 
 
-def _unit(rows: np.ndarray) -> np.ndarray:
+def unit_rows(rows: np.ndarray) -> np.ndarray:
+    """[..., port] at unit norm. A zero row stays zero."""
     return rows * (1 / np.sqrt(np.maximum(power(rows).sum(axis=-1, keepdims=True), 1e-30)))
 
 

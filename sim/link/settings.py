@@ -7,6 +7,9 @@ from pydantic import Field
 from ..settings import AnyCase, Settings
 
 SUBCARRIERS_PER_RB = 12
+SYMBOLS_PER_SLOT = 14
+DMRS_SYMBOLS = 2
+DMRS_PORTS = 12
 
 
 class LinkSettings(Settings):
@@ -36,6 +39,10 @@ class LinkSettings(Settings):
     """BLER: the fixed MCS, from the 256QAM table of TS 38.214."""
     min_errors: int = Field(100, ge=1)
     """BLER: a point stops once it has lost this many blocks, or has run out of users."""
+
+    @property
+    def data_symbols(self) -> int:
+        return SYMBOLS_PER_SLOT - self.control_symbols - DMRS_SYMBOLS
 
     def prg_subcarriers(self, band: int) -> int:
         """The width of one PRG in a band of `band` subcarriers. The last PRG may be short."""

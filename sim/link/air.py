@@ -1,0 +1,67 @@
+"""The true downlink at the time of transmission. Nothing at the gNB reads it."""
+
+from functools import cached_property
+
+import numpy as np
+
+from csiloop.components.arrays import adjoint
+
+from ..channels.base import Channels
+from ..channels.paths import PathChannels, prefix_gain
+from .pdsch import TABLE_TONES, TONE_STEP
+from .precoding import PrgChannel
+from .timeline import Timeline
+
+
+class Air:
+    """Channels in groups of `users`, under PRGs of `width` subcarriers.
+
+    Precoders are [group, report, prg, sender, layer, port].
+    """
+
+    def __init__(self, channels: Channels, timeline: Timeline, users: int, width: int) -> None:
+        self.timeline, self.users, self.width = timeline, users, width
+        self.user_ids = channels.user_ids.reshape(-1, users)
+        self._channels = channels.through_prefix()
+        self._late = _late_covariance(channels)
+
+    def on_table_tones(self, precoders: np.ndarray) -> np.ndarray:
+        """What arrives in every slot, [group · report, user, rx, sender, layer, slot, table tone]."""
+        precoders = self._in_band(precoders)[:, :, TABLE_TONES if self.width == 1 else slice(None)]
+        return self._table_channel.through(precoders.reshape(-1, *precoders.shape[2:]))
+
+    def on_all_tones(self, precoders: np.ndarray, group: int, report: int) -> np.ndarray:
+        """What arrives in one group under one report, [slot, user, rx, sender, layer, subcarrier]."""
+        members = self._channels[group * self.users : (group + 1) * self.users]
+        channel = members.response("downlink", slice(self.timeline.band), self.timeline.slots[report])
+        arrived = PrgChannel(channel[None], self.width).through(self._in_band(precoders)[None, group, report])
+        return np.moveaxis(arrived[0], 4, 0)
+
+    def noise_vars(self, precoders: np.ndarray, snr_db: float) -> np.ndarray:
+        """Noise, plus what the precoded paths past the cyclic prefix turn into interference, [group, report, user]."""
+        groups, reports, prgs, *_, ports = precoders.shape
+        columns = precoders.reshape(groups, reports, -1, ports)
+        sent = (adjoint(columns) @ columns).reshape(groups, reports, -1) / prgs
+        leaked = sent @ self._late.reshape(groups, self.users, -1).swapaxes(1, 2)
+        return 10 ** (-snr_db / 10) + np.maximum(leaked.real, 0)
+
+    @cached_property
+    def _table_channel(self) -> PrgChannel:
+        slots = self.timeline.slots
+        channel = self._channels.response("downlink", np.arange(self.timeline.band)[TABLE_TONES], slots.ravel())
+        channel = channel.reshape(-1, self.users, *slots.shape, *channel.shape[2:]).swapaxes(1, 2)
+        return PrgChannel(channel.reshape(-1, *channel.shape[2:]), -(-self.width // TONE_STEP))
+
+    def _in_band(self, precoders: np.ndarray) -> np.ndarray:
+        return precoders[:, :, : -(-self.timeline.band // self.width)]
+
+
+def _late_covariance(channels: Channels) -> np.ndarray:
+    """Σ (1 − c²)·gᴴg over paths, as a mean over snapshots and UE antennas, [user, port, port]."""
+    ports = channels.panel.ports
+    if not isinstance(channels, PathChannels):
+        return np.zeros((len(channels), ports, ports), np.complex64)
+    gains, delays_s = channels.downlink
+    lost = np.sqrt(1 - prefix_gain(delays_s, channels.carrier.spacing_hz) ** 2)
+    rows = (gains * lost[:, None, None, None]).swapaxes(3, 4).reshape(len(channels), -1, ports)
+    return adjoint(rows) @ rows / (gains.shape[1] * gains.shape[2])

@@ -1,0 +1,91 @@
+"""QAM, transport blocks, the decoder and the BLER tables, against Sionna's blocks."""
+
+import numpy as np
+import pytest
+from scipy.special import ndtri
+from sionna.phy.mapping import Demapper, Mapper
+from sionna.phy.nr import TBDecoder, TBEncoder
+from sionna.sys import EESM
+
+from csiloop.sim.link.pdsch import send_slot
+from csiloop.sim.link.qam import demodulate, modulate
+from csiloop.sim.link.settings import LinkSettings
+from csiloop.sim.link.tables import bler_table, effective_sinr_db
+from csiloop.sim.link.transport import block_sizes, transport_format
+from csiloop.sim.seeding import complex_normal
+
+
+def sionna_encoder(mcs, elements, layers, **options):
+    order, rate, bits = (part[mcs].item() for part in block_sizes(elements * layers)[:3])
+    return TBEncoder(bits, elements * layers * order, rate, order, layers, channel_type="PDSCH", **options)
+
+
+def awgn_bler(mcs, blocks, snr_db, trials, seed=0):
+    flat, rng = np.ones((1, 1, 1, 1, 12 * blocks), np.complex64), np.random.default_rng(seed)
+    args = flat, np.array([1]), [mcs], np.array([10 ** (-snr_db / 10)]), LinkSettings(receiver="ideal"), [rng]
+    return 1 - np.mean([send_slot(*args) for _ in range(trials)])
+
+
+@pytest.mark.parametrize("order", [2, 4, 6, 8])
+def test_qam_equals_sionnas(order):
+    rng = np.random.default_rng(order)
+    bits = rng.integers(2, size=300 * order, dtype=bool)
+    sent = modulate(bits, order)
+    np.testing.assert_allclose(sent, Mapper("qam", order)(bits[None].astype(np.float32))[0], atol=1e-6)
+    noise_vars = (rng.uniform(0.5, 2, 300) / 2**order).astype(np.float32)
+    received = sent + complex_normal(rng, sent.shape) * np.sqrt(noise_vars)
+    expected = -Demapper("app", "qam", order)(received[None], noise_vars[None]).numpy()[0]
+    llrs = demodulate(received, 1 / noise_vars, order)
+    np.testing.assert_allclose(llrs.clip(-20, 20), expected.clip(-20, 20), atol=2e-3)
+
+
+@pytest.mark.parametrize(("mcs", "elements", "layers"), [(3, 240, 1), (13, 1430, 1), (27, 1201, 2)])
+def test_codewords_equal_sionnas_transport_blocks(mcs, elements, layers):
+    code = transport_format(mcs, elements, layers)
+    expected = sionna_encoder(mcs, elements, layers, use_scrambler=False)(code.payloads)
+    np.testing.assert_array_equal(code.codewords, expected)
+    llrs = 8 * (1 - 2.0 * code.codewords[0])
+    assert code.delivers(llrs, 0)
+    assert not code.delivers(llrs, 1)
+
+
+@pytest.mark.parametrize(("mcs", "snrs_db"), [(4, (2.0, 2.6)), (22, (20.0, 20.6))])
+def test_awgn_bler_is_within_a_fifth_of_a_db_of_sionnas_chain(mcs, snrs_db):
+    blocks, trials, rng = (4 if mcs == 4 else 1), 300, np.random.default_rng(1)
+    encoder = sionna_encoder(mcs, 120 * blocks, 1)
+    order = int(block_sizes(120 * blocks).bits_per_symbol[mcs])
+    mapper, demapper, decoder = Mapper("qam", order), Demapper("app", "qam", order), TBDecoder(encoder)
+    for snr_db in snrs_db:
+        noise_var = np.float32(10 ** (-snr_db / 10))
+        sent = mapper(encoder(rng.integers(2, size=(trials, encoder.k)).astype(np.float32))).numpy()
+        passed = decoder(demapper(sent + complex_normal(rng, sent.shape) * np.sqrt(noise_var), noise_var))[1]
+        theirs = 1 - np.mean(passed)
+        assert 0.05 < theirs < 0.95
+        assert awgn_bler(mcs, blocks, snr_db + 0.2, trials) < theirs < awgn_bler(mcs, blocks, snr_db - 0.2, trials)
+
+
+@pytest.mark.parametrize(("mcs", "blocks"), [(0, 52), (9, 6), (26, 24)])
+def test_tables_give_the_decoders_waterfall(mcs, blocks):
+    snr_db = bler_table(120 * blocks).needed_db(0.3)[mcs]
+    assert awgn_bler(mcs, blocks, snr_db + 0.15, 60) < 0.3 < awgn_bler(mcs, blocks, snr_db - 0.15, 60)
+
+
+@pytest.mark.parametrize("symbols", [120, 6240, 16000, 4 * 32760])
+def test_every_mcs_has_a_curve_that_runs_from_one_to_zero(symbols):
+    table = bler_table(symbols)
+    blers = table.bler(10 ** np.linspace(-2, 4, 61, dtype=np.float32)[:, None] * np.ones(8, np.float32))
+    assert (blers[0] == 1).all() and (blers[-1] < 1e-9).all() and (np.diff(blers, axis=0) <= 0).all()
+    at_target = table.bler(10 ** (table.needed_db(0.1)[:, None] / 10))
+    np.testing.assert_allclose(np.diag(at_target), 0.1, rtol=1e-6)
+
+
+def test_eesm_does_not_underflow_and_agrees_with_sionnas():
+    np.testing.assert_allclose(bler_table(6240).effective_db(np.full(50, 10**2.2, np.float32)), 22, atol=1e-3)
+    fading = 10 ** (0.3 * ndtri((np.arange(120, dtype=np.float32) + 0.5) / 120))
+    for mcs in (3, 13, 23):
+        sinrs = (fading * 10 ** (bler_table(6240).needed_db(0.1)[mcs] / 10)).astype(np.float32)
+        theirs_db = 10 * np.log10(EESM()(sinrs.reshape(1, -1, 1, 1), np.array([mcs]), mcs_table_index=2).numpy().item())
+        assert bler_table(6240).effective_db(sinrs)[mcs] == pytest.approx(theirs_db, abs=0.15)
+    assert effective_sinr_db(np.array([1.0, 3.0]), np.array([2.0])) == pytest.approx(
+        10 * np.log10(-2 * np.log((np.exp(-0.5) + np.exp(-1.5)) / 2))
+    )
