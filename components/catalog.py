@@ -22,9 +22,35 @@ CODECS: dict[str, Method] = {
     "perfect-ev": Method("perfect:PerfectEV", (), "precoders"),
     "pca-ad": Method("pca:PCAAD", ("components", "coefficient_bits", "taps", "early_taps", "basis_period")),
     "pca-ev": Method("pca:PCAEV", ("components", "coefficient_bits", "basis_period"), "precoders"),
+    "csinet": Method("csinet:CsiNet", ("bits", "taps", "latents", "nested", "centered"), learned=True),
+    "evcsinet": Method(
+        "evcsinet:EVCsiNet", ("bits", "blocks", "latents", "width", "nested", "centered"), "precoders", learned=True
+    ),
+    "dualnet": Method(
+        "dualnet:DualNet",
+        ("compression", "latent_bits", "virtual_pilots", "widths", "full_dense"),
+        learned=True,
+        needs_uplink=True,
+    ),
     "type1": Method("type1:Type1", ("mode", "wideband"), "precoders"),
     "type2": Method("type2:Type2", ("beams", "psk", "subband_amplitude"), "precoders"),
     "etype2": Method("etype2:EType2", ("combination", "precoders_per_subband"), "precoders"),
 }
 
-UPSAMPLERS: dict[str, Method] = {}
+UPSAMPLERS: dict[str, Method] = {
+    "linear": Method("linear:Linear"),
+    "lmmse": Method("lmmse:LMMSE"),
+    "ul-masking": Method("ul_masking:ULMasking", ("threshold",), needs_uplink=True),
+    "srcnn": Method("srcnn:SRCNN", ("widths",), learned=True),
+    "istanet": Method("istanet:ISTANet", ("phases", "width", "window_us", "oversampling"), learned=True),
+    "srcsinet": Method(
+        "srcsinet:SRCsiNet",
+        ("mask_widths", "refiner_widths", "window_us", "oversampling"),
+        learned=True,
+        needs_uplink=True,
+    ),
+    "sristanet": Method(
+        "sristanet:SRISTANet", ("phases", "width", "window_us", "oversampling"), learned=True, needs_uplink=True
+    ),
+    "ul-wiener": Method("ul_wiener:ULWiener", needs_uplink=True),
+}

@@ -1,0 +1,94 @@
+"""The beam-delay picture on which SRCsiNet and the ISTA networks work."""
+
+import numpy as np
+
+from ..arrays import Array, adjoint, like, namespace, power
+from ..errors import CsiloopError
+from ..geometry import Panel
+from ..grid import PilotGrid
+from ..tiles import beam_order, from_planes, level, real_form, times, to_planes
+from .alignment import aligned_uplink
+from .base import Observation
+
+# Taps before zero delay, for the first path's side lobes.
+EARLY_TAPS = 10
+# A tap's value is this many times its amplitude, which suits the networks' activations and first thresholds.
+TAP_GAIN = 4.0
+
+
+class DelayWindow:
+    """Beams in tile order, by the delays up to `window_us`, `oversampling` to a tap of the band.
+
+    A picture is planes [batch, beam, delay, 2]. The UE's antennas count as batch.
+    """
+
+    def __init__(self, panel: Panel, grid: PilotGrid, window_us: float, oversampling: float) -> None:
+        if not window_us > 0:
+            raise CsiloopError(f"window_us is above 0, not {window_us}")
+        if not 1 <= oversampling <= 4:
+            raise CsiloopError(f"oversampling is between 1 and 4, not {oversampling}")
+        self.panel, self.grid, self.oversampling = panel, grid, oversampling
+        # Past its own unaliased span, the uplink would show false paths too.
+        span = grid.subcarriers / max(np.diff(grid.uplink), default=1)
+        early = min(EARLY_TAPS, span // 8)
+        late = min(1e-6 * window_us * grid.spacing_hz * grid.subcarriers, span - early)
+        self.taps = np.arange(-int(early * oversampling), max(1, int(late * oversampling))) / oversampling
+        self.beams = panel.beam_matrix()[beam_order(panel)]
+        self.to_pilots = self.phasors(np.array(grid.downlink)) / TAP_GAIN
+        self._to_band = real_form(self.phasors(np.arange(grid.subcarriers)) / TAP_GAIN)
+
+        # A taper keeps the side lobes of strong paths from passing for weak ones.
+        tones = len(grid.uplink)
+        taper = np.sin(np.pi * (np.arange(tones) + 0.5) / tones)
+        weights = (taper / np.linalg.norm(taper)).astype(np.float32)
+        self._from_uplink = weights[:, None] * adjoint(self.phasors(np.array(grid.uplink)))
+
+        self._mix, offsets = grid.port_sampling(panel.ports)
+        self.staggered = bool(offsets.any())
+        self._stagger = np.exp(-2j * np.pi * np.outer(offsets, self.taps) / grid.subcarriers).astype(np.complex64)
+
+    def phasors(self, tones: np.ndarray) -> np.ndarray:
+        """The response of a unit path at each delay, with its phase taken mid-band, [delay, tone]."""
+        offsets = tones / self.grid.subcarriers - 0.5
+        return np.exp(-2j * np.pi * np.outer(self.taps, offsets)).astype(np.complex64)
+
+    def measured(self, pilots: Array) -> Array:
+        """[batch, rx, port, pilot] -> planes [batch·rx, row, pilot, 2] in the rows of `to_rows`."""
+        xp = namespace(pilots)
+        rows = xp.matmul(like(self._mix if self.staggered else self.beams, pilots), pilots)
+        return to_planes(xp.reshape(rows, (-1, *pilots.shape[2:])))
+
+    def to_rows(self, picture: Array) -> Array:
+        """A unitary change of rows after which `to_pilots` measures each row. On an ideal grid the beams will do."""
+        if not self.staggered:
+            return picture
+        rows = namespace(picture).matmul(like(self._mix @ adjoint(self.beams), picture), from_planes(picture))
+        return to_planes(rows * like(self._stagger, picture))
+
+    def from_rows(self, rows: Array) -> Array:
+        """The inverse of `to_rows`."""
+        if not self.staggered:
+            return rows
+        aligned = from_planes(rows) * like(self._stagger.conj(), rows)
+        return to_planes(namespace(rows).matmul(like(self.beams @ self._mix, rows), aligned))
+
+    def uplink_level(self, observation: Observation) -> Array:
+        """The `level` of the uplink's power, aligned with the downlink, [batch·rx, beam, delay, 1]."""
+        uplink, rx_antennas = aligned_uplink(observation, self.panel, self.grid), observation.pilots.shape[1]
+        xp = namespace(uplink)
+        beams = xp.reshape(xp.matmul(like(self.beams, uplink), uplink), (-1, uplink.shape[3]))
+        levels = level(power(xp.matmul(beams, like(self._from_uplink, uplink))))
+        levels = xp.reshape(levels, (-1, self.panel.ports, len(self.taps), 1))
+        return levels if uplink.shape[1] == rx_antennas else xp.repeat(levels, rx_antennas, axis=0)
+
+    def to_band(self, picture: Array) -> Array:
+        """A picture -> planes [batch, beam, subcarrier, 2]."""
+        return times(picture, self._to_band)
+
+    def on_band_taps(self, mask: np.ndarray) -> np.ndarray:
+        """[batch, beam in tile order, delay] -> [batch, beam, tap] as in `to_beam_delay`; 0 outside the window."""
+        taps = np.arange(np.ceil(self.taps[0]), np.floor(self.taps[-1]) + 1).astype(int)
+        nearest = np.rint((taps - self.taps[0]) * self.oversampling).astype(int)
+        full = np.zeros((*mask.shape[:2], self.grid.subcarriers), np.float32)
+        full[:, beam_order(self.panel)[:, None], taps] = mask[..., nearest]
+        return full

@@ -1,0 +1,54 @@
+"""What the anti-aliasing paper's four upsampling networks share."""
+
+from typing import Any
+
+import numpy as np
+from keras import ops
+
+from ..arrays import Array
+from ..learned import Example, Learned
+from ..tiles import TILE
+from .base import Observation, Upsampler, normalize
+
+
+class TiledUpsampler(Learned, Upsampler):
+    """A fully convolutional upsampler. A subclass defines `tile_error`, and `training_inputs` to feed it."""
+
+    def fits(self) -> dict[str, Any]:
+        return {"pilot_spacing_khz": round(self.grid.pilot_step * self.grid.spacing_hz / 1e3)}
+
+    def tile_error(self, inputs: dict[str, Array], training: bool) -> Array:
+        """An estimate of each sample's NMSE, as a ratio, from some of its tiles, [batch]."""
+        raise NotImplementedError
+
+    def training_loss(self, inputs: dict[str, Array], training: bool) -> Array:
+        # The root keeps the few hardest users from drowning out the rest.
+        error = self.tile_error(inputs, training)
+        return ops.sqrt(error + 3e-4) if training else error
+
+
+def observe(example: Example) -> tuple[Observation, np.ndarray]:
+    """The first UE antenna's observation, and its channel on the same scale, [batch, port, subcarrier]."""
+    uplink = None if example.uplink is None else example.uplink[:, :1]
+    observation, scale = normalize(example.source[:, :1], uplink, example.noise_var, example.uplink_noise_var)
+    return observation, example.target[:, 0] * (1 / scale[:, 0])
+
+
+def tile_rows(tiles: np.ndarray, rows: int) -> np.ndarray:
+    """The rows [batch, 8] of one tile for each sample. A last tile that is not full overlaps the one before."""
+    size = min(TILE, rows)
+    return np.minimum(tiles * TILE, rows - size)[:, None] + np.arange(size)
+
+
+def random_tile_rows(batch: int, rows: int, rng: np.random.Generator) -> np.ndarray:
+    return tile_rows(rng.integers(-(-rows // TILE), size=batch), rows)
+
+
+def take_rows(x: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """[batch, row, ...] at each sample's own `rows` [batch, n]."""
+    return x[np.arange(len(x))[:, None], rows]
+
+
+def mean_squared_error(estimate: Array, target: Array) -> Array:
+    """Per complex entry of two sets of planes [batch, row, position, 2] -> [batch]."""
+    return 2 * ops.mean(ops.square(estimate - target), axis=(1, 2, 3))
