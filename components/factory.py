@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -57,16 +58,26 @@ def method_name(name: str | type) -> str:
     return name.__name__ if isinstance(name, type) else name.partition(":")[2] or name.lower()
 
 
+def import_path(name: str | type) -> str:
+    """How a scenario, a recipe or a command names a method."""
+    return f"{name.__module__}:{name.__name__}" if isinstance(name, type) else name
+
+
+def check_options(name: str | type, cls: type, options: Iterable[str]) -> None:
+    """Refuses an option that the constructor does not take."""
+    known = list(inspect.signature(cls).parameters)[2:]
+    for option in options:
+        if option not in known:
+            raise unknown_name(f"{method_name(name)} option", option, known)
+
+
 def _make(
     kind: str, name: str | type, system: tuple[Any, Any], checkpoint: str | Path | None, options: dict[str, Any]
 ) -> Any:
     from .learned import Learned
 
     cls, method = method_class(kind, name), method_name(name)
-    known = list(inspect.signature(cls).parameters)[2:]
-    for option in options:
-        if option not in known:
-            raise unknown_name(f"{method} option", option, known)
+    check_options(name, cls, options)
     if not issubclass(cls, Learned):
         if checkpoint is not None:
             raise CsiloopError(f"{method} has no weights, so it takes no checkpoint")
@@ -97,6 +108,5 @@ class NoCheckpointError(CsiloopError):
 
     def __init__(self, name: str | type, reason: str, command: str | None = None) -> None:
         self.name, self.reason = name, reason
-        target = f"{name.__module__}:{name.__name__}" if isinstance(name, type) else name
-        command = command or f"csiloop train {target} --scenario SCENARIO"
+        command = command or f"csiloop train {import_path(name)} --scenario SCENARIO"
         super().__init__(f"no {method_name(name)} checkpoint fits ({reason}); train one with: {command}")

@@ -31,6 +31,8 @@ class Learned:
     """Mixin for a component with weights. Its constructor ends with `self.adopt(network)`.
 
     All weights live in `network`, so layers made for different panels or grids can share them during training.
+    Two methods are optional. `start_from(inputs)` sets the first weights from the `training_inputs` of many users,
+    and `finish_training(examples)` derives tables or statistics from the final weights and an endless run of batches.
     """
 
     # Whether XLA speeds up a training step. On a CPU it slows convolutions down.

@@ -9,7 +9,7 @@ import typer
 from csiloop.components import CsiloopError
 
 # Command name -> module, in the order of the help.
-COMMANDS = {}
+COMMANDS = {"train": "train"}
 
 app = typer.Typer(
     help="Simulates channel-state feedback in FDD massive MIMO. Start with: csiloop run quickstart",

@@ -1,0 +1,122 @@
+"""`train`: from a recipe, or a method and a scenario, to a checkpoint on disk."""
+
+import json
+import shlex
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+from rich.console import Console
+from rich.progress import Progress as ProgressBar
+
+from csiloop.components import CsiloopError
+from csiloop.components.factory import method_name
+
+from ..documents import read_toml
+from ..files import atomic_path
+from ..runtime import load_keras
+from .progress import Progress
+from .recipe import Recipe, load_recipe
+
+DEFAULT_FOLDER = Path("results/checkpoints")
+
+
+def train(
+    source: str | Path | type | Mapping[str, Any],
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    scenario: Any = None,
+    channels: str | Path | None = None,
+    out: str | Path = DEFAULT_FOLDER,
+    show_progress: bool = True,
+) -> Path:
+    """Trains a learned codec or upsampler, and returns its checkpoint file.
+
+    `source` is a recipe: a TOML file, a shipped checkpoint's name or a dictionary. With `scenario` it is a method
+    (a name, an import path or a class), which is trained for that scenario's system. `overrides` changes dotted keys,
+    and `channels` is a channel file to train on. `out` is a folder, or a file name that ends in `.npz`; the record,
+    the recipe and the loss curve go beside the checkpoint. After a kill, the same call goes on where it stopped.
+    """
+    overrides = dict(overrides or {}) | ({"channel.file": str(channels)} if channels else {})
+    if scenario is not None:
+        from .for_scenario import plan_for_scenario
+
+        recipe, name, checkpoint_key = plan_for_scenario(source, scenario, overrides)
+    elif isinstance(source, type):
+        raise CsiloopError(f"to train {source.__name__}, give scenario= or a recipe with it as the method")
+    else:
+        recipe, checkpoint_key = load_recipe(source, overrides), None
+        name = method_name(recipe.method) if isinstance(source, Mapping) else Path(source).stem
+    file = Path(out) if Path(out).suffix == ".npz" else Path(out) / f"{name}.npz"
+    _refuse_to_overwrite(file, recipe)
+    file.parent.mkdir(parents=True, exist_ok=True)
+
+    load_keras()
+    from .record import draw_losses, make_checkpoint
+    from .trainer import Trainer
+
+    trainer = Trainer(recipe, file.with_suffix(".resume"))
+    console = Console(stderr=True, quiet=not show_progress, highlight=False, markup=False, soft_wrap=True)
+    with _progress_bar(file.stem, recipe, console) as on_step:
+        trainer.run(on_step)
+    checkpoint = make_checkpoint(trainer)
+    if not file.with_suffix(".toml").exists():
+        with atomic_path(file.with_suffix(".toml")) as partial:
+            partial.write_text(tomli_w.dumps(recipe.document()), encoding="utf-8")
+    with atomic_path(file.with_suffix(".png")) as partial:
+        draw_losses(trainer.progress, file.stem, partial)
+    with atomic_path(file.with_suffix(".json")) as partial:
+        partial.write_text(json.dumps(checkpoint.record, indent=1) + "\n", encoding="utf-8")
+    # The checkpoint comes last: once it is there, the training is whole.
+    with atomic_path(file) as partial, open(partial, "wb") as stream:
+        checkpoint.write(stream)
+    trainer.resume_file.unlink()
+    console.print(*_summary(checkpoint.training), sep="\n")
+    usage = (
+        f"--set {shlex.quote(f'{checkpoint_key}={file}')}" if checkpoint_key else f'checkpoint = "{file.as_posix()}"'
+    )
+    console.print(f"Use it in a scenario with {usage}")
+    return file
+
+
+def _summary(record: dict[str, Any]) -> Iterator[str]:
+    yield f"Kept the weights of step {record['best_step']} of {record['steps']}, after {record['cpu_s']:.0f} CPU s."
+    if record["dropped_steps"]:
+        yield f"{record['dropped_steps']} steps were dropped because their gradient was not finite."
+    if record["validation_loss"] >= record["validations"].get("0", float("inf")):
+        yield "The training did not improve on the first weights."
+    for system in record["systems"]:
+        score = f"SGCS {system['sgcs']:.4f}" if "sgcs" in system else f"NMSE {system['nmse_db']:.2f} dB"
+        yield f"  {system['channel']}, {system['panel']}, {system['subcarriers']} subcarriers: validation {score}"
+
+
+def _refuse_to_overwrite(file: Path, recipe: Recipe) -> None:
+    unfinished = file.with_suffix(".resume").exists()
+    taken = [
+        path for path in (file, *([] if unfinished else map(file.with_suffix, (".json", ".png")))) if path.exists()
+    ]
+    beside = file.with_suffix(".toml")
+    if beside.exists() and load_recipe(read_toml(beside)).document() != recipe.document():
+        taken.append(beside)
+    if taken:
+        raise CsiloopError(f"{taken[0]} exists, and a training overwrites nothing; delete it or choose another --out")
+
+
+@contextmanager
+def _progress_bar(name: str, recipe: Recipe, console: Console) -> Iterator[Callable[[Progress], None]]:
+    """A bar on a terminal, and a line for each validation, which is what a log file gets."""
+    with ProgressBar(console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task("Training", total=recipe.steps)
+
+        def on_step(progress: Progress) -> None:
+            bar.update(task, completed=progress.step, description=f"Loss {progress.losses[-1]:<9.4g}")
+            step, loss = progress.validations[-1]
+            if step == progress.step:
+                console.print(
+                    f"{name}: step {step} of {recipe.steps}, validation loss {loss:.5g} "
+                    f"(from {progress.validations[0][1]:.5g}), {progress.cpu_s:.0f} CPU s"
+                )
+
+        yield on_step

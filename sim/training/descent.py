@@ -1,0 +1,92 @@
+"""Gradient steps on one network that several layers share, on any Keras back end."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from csiloop.components.arrays import Array, to_numpy
+
+from .recipe import Recipe
+
+
+class _GuardedAdam(keras.optimizers.Adam):
+    """Adam that drops a gradient with a NaN or an infinity in it, and counts how many it dropped."""
+
+    def build(self, variables: list[Any]) -> None:
+        super().build(variables)
+        self.dropped = self.add_variable(shape=(), name="dropped")
+
+    def apply(self, grads: Sequence[Array], trainable_variables: Any = None) -> None:
+        grads = [None if grad is None else ops.convert_to_tensor(grad) for grad in grads]
+        finite = ops.isfinite(sum(ops.sum(ops.square(grad)) for grad in grads if grad is not None))
+        self.assign_add(self.dropped, 1 - ops.cast(finite, "float32"))
+        super().apply([None if grad is None else ops.where(finite, grad, 0.0) for grad in grads], trainable_variables)
+
+
+class _Objective(keras.Model):
+    """A layer's training loss as a model whose only weights are the shared network's."""
+
+    def __init__(self, layer: Any) -> None:
+        super().__init__(name="objective", autocast=False)
+        self.network = layer.network
+        self.sample_losses = layer.training_loss
+        self.built = True
+
+    def call(self, inputs: dict[str, Array]) -> Array:
+        return self.sample_losses(inputs, True)
+
+    def compute_loss(
+        self, x: Any = None, y: Any = None, y_pred: Array = None, sample_weight: Any = None, training: bool = True
+    ) -> Array:
+        return ops.mean(y_pred)
+
+
+class Descent:
+    """Adam with a clipped gradient, on the network of `layers`."""
+
+    def __init__(self, layers: Sequence[Any], recipe: Recipe) -> None:
+        self.network = layers[0].network
+        self._optimizer = _GuardedAdam(
+            name="adam", global_clipnorm=recipe.clip_norm, weight_decay=recipe.weight_decay or None
+        )
+        self._optimizer.build(self.network.trainable_weights)
+        self._objectives = [_Objective(layer) for layer in layers]
+        backend = keras.backend.backend()
+        for layer, objective in zip(layers, self._objectives, strict=True):
+            objective.compile(
+                self._optimizer, jit_compile=layer.compiles and backend == "tensorflow" or backend == "jax"
+            )
+
+    @property
+    def dropped_steps(self) -> int:
+        return int(to_numpy(self._optimizer.dropped))
+
+    def step(self, system: int, inputs: dict[str, np.ndarray], learning_rate: float) -> float:
+        """Updates the network on one batch of layer number `system`, and returns the batch's mean loss."""
+        self._optimizer.learning_rate = learning_rate
+        return float(self._objectives[system].train_on_batch(inputs))
+
+    def state(self) -> list[np.ndarray]:
+        """The weights and the optimiser's memory: all that the next step depends on."""
+        return [np.array(to_numpy(variable)) for variable in self._variables()]
+
+    def restore(self, state: Sequence[np.ndarray]) -> None:
+        for variable, value in zip(self._variables(), state, strict=True):
+            variable.assign(value)
+
+    def mend_statistics(self, sound_weights: Sequence[np.ndarray]) -> None:
+        """Puts back running statistics that a non-finite batch spoilt; no optimiser guards those."""
+        for variable, value in zip(self.network.weights, sound_weights, strict=True):
+            if not np.isfinite(to_numpy(variable)).all():
+                variable.assign(value)
+
+    def _variables(self) -> list[Any]:
+        return [*self.network.variables, *self._optimizer.variables]
+
+
+def validation_losses(layer: Any, inputs: dict[str, np.ndarray]) -> np.ndarray:
+    """The layer's loss on each sample, [batch]. It runs eagerly: tracing would cost more than these few batches."""
+    return to_numpy(layer.training_loss({name: ops.convert_to_tensor(x) for name, x in inputs.items()}, False))

@@ -1,0 +1,129 @@
+"""A system's training and validation users, and which users of a channel file stay unseen."""
+
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from csiloop.components import CsiloopError
+from csiloop.components.checkpoint import Checkpoint
+
+from ..channels.base import Channels, ChannelSource
+from ..channels.paths import PathChannels, Paths
+from ..channels.settings import Deployment
+from ..channels.source import open_channels
+from ..channels.store import open_channel_file
+from .recipe import TrainingSystem
+
+_USERS_PER_DRAW = 256
+
+
+def file_split(users: int) -> dict[str, range]:
+    """A file's users, 80 : 10 : 10. Runs, not random picks: neighbours along a track are near copies of each other."""
+    if users < 3:
+        raise CsiloopError(f"training on a file needs at least 3 users to split, and this one has {users}")
+    tenth = max(1, users // 10)
+    edges = (0, users - 2 * tenth, users - tenth, users)
+    return {name: range(*edges[index : index + 2]) for index, name in enumerate(("train", "validation", "test"))}
+
+
+def describe_split(file: Path) -> dict[str, Any]:
+    """What a checkpoint records of a file that it was trained on."""
+    source = open_channel_file(file)
+    runs = {name: [run.start, run.stop] for name, run in file_split(len(source)).items()}
+    return {"name": file.name, "fingerprint": source.fingerprint} | runs
+
+
+def held_out_users(checkpoint: Checkpoint, file: Path) -> range | None:
+    """The users of `file` that the checkpoint never saw, or None if it was not trained on that file."""
+    for trained_on in checkpoint.training.get("files", ()):
+        if trained_on["fingerprint"] == open_channel_file(file).fingerprint:
+            return range(*trained_on["test"])
+    return None
+
+
+@dataclass(frozen=True, eq=False)
+class Users:
+    """The users `ids` of a source."""
+
+    source: ChannelSource
+    ids: range
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def runs(self, count: int, size: int) -> Iterator[Channels]:
+        """`count` users in order, at most `size` at a time, starting over after the last."""
+        done = 0
+        while done < count:
+            run = self.ids[done % len(self) :][: min(size, count - done)]
+            yield self.source[run.start : run.stop]
+            done += len(run)
+
+    def pick(self, positions: np.ndarray) -> list[Channels]:
+        """Some users in any order, read one by one so that memory does not grow with the file."""
+        return [self.source[self.ids[position] : self.ids[position] + 1] for position in positions]
+
+
+class HeldUsers(Users):
+    """Drawn users, which stay in memory as paths once the first is picked."""
+
+    def pick(self, positions: np.ndarray) -> list[Channels]:
+        return [self._held[positions]]
+
+    @functools.cached_property
+    def _held(self) -> PathChannels:
+        # Filling one array in place needs half the memory of joining the parts.
+        first: Any = self.source[:1]
+        held = first[np.zeros(len(self), int)]
+        for part in self.runs(len(self), _USERS_PER_DRAW):
+            for whole, some in zip(_per_user_arrays(held), _per_user_arrays(part), strict=True):
+                whole[part.user_ids] = some
+        return held
+
+    @property
+    def held_bytes(self) -> int:
+        return len(self) * sum(array.nbytes for array in _per_user_arrays(self.source[:1]))
+
+
+def _per_user_arrays(channels: Any) -> list[np.ndarray]:
+    return [channels.user_ids, channels.delay_spread_s, *channels.downlink, *channels.uplink]
+
+
+class UserPools:
+    """Hands out each system's users. Systems with one deployment share them, and other deployments get other rays."""
+
+    def __init__(self) -> None:
+        self.training: dict[Deployment, Users] = {}
+
+    def open(self, system: TrainingSystem) -> tuple[Users, Users]:
+        """The training users and the validation users."""
+        if system.channel.file is not None:
+            file = open_channel_file(system.channel.file)
+            training, validation, _ = file_split(len(file)).values()
+            return Users(file, training[: system.training_users]), Users(file, validation[: system.validation_users])
+
+        def deployment(users: int, seed: int) -> Deployment:
+            channel = system.channel.model_copy(update={"users": users})
+            return Deployment(seed=seed, channel=channel, carrier=system.carrier, gnb=system.gnb, ue=system.ue)
+
+        key = deployment(system.drawn_users, system.seed)
+        seed = 1000 * system.seed + [*self.training, key].index(key)
+        if key not in self.training:
+            source = open_channels(deployment(system.drawn_users, seed), "train")
+            self.training[key] = HeldUsers(source, range(len(source)))
+        source = open_channels(deployment(system.validation_users, seed), "validation")
+        return self.training[key], Users(source, range(len(source)))
+
+
+def stretched(channels: PathChannels, factors: np.ndarray) -> PathChannels:
+    """With each drawn user's delays multiplied by `factors` [user]. The offset between the links stays as it was."""
+    added_s = (factors[:, None] - 1) * channels.downlink.delays_s
+    downlink, uplink = (
+        Paths(paths.gains, paths.delays_s + added_s).normalized(channels.carrier.spacing_hz, channels.carrier.width)
+        for paths in (channels.paths("downlink"), channels.paths("uplink"))
+    )
+    return replace(channels, downlink=downlink, uplink=uplink, delay_spread_s=channels.delay_spread_s * factors)
