@@ -18,6 +18,10 @@ _FIRST_SYMBOL, _USABLE_SYMBOLS = 5, 8
 _TIME_COVERS = np.array([[1, 1, 1, 1], [1, -1, 1, -1], [1, 1, -1, -1], [1, -1, -1, 1]])
 
 
+def is_nr_band(subcarriers: int, spacing_khz: float) -> bool:
+    return subcarriers >= 12 and spacing_khz in (15, 30, 60, 120)
+
+
 class Row(NamedTuple):
     """A row of Table 7.4.1.5.3-1, packed into the lowest subcarriers and into adjacent symbols."""
 

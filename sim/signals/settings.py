@@ -1,6 +1,7 @@
 """The scenario tables that decide the pilots."""
 
-from typing import Annotated, Literal, Self
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -8,11 +9,10 @@ from csiloop.components import CsiloopError, PilotGrid
 
 from ..channels.settings import Deployment
 from ..settings import AnyCase, Settings, SnrDb
-from .csi_rs import CsiRs
+from .csi_rs import CsiRs, is_nr_band
+from .from_file import adopt_file, file_refusal
 from .srs import srs_subcarriers
 from .ssb import SSB_WIDTH, ssb_subcarriers
-
-NR_SPACINGS_KHZ = (15, 30, 60, 120)
 
 
 class CsiRsSettings(Settings):
@@ -44,8 +44,8 @@ class CsiRsSettings(Settings):
 class SrsSettings(Settings):
     enabled: bool = True
     """Whether the gNB sounds the uplink."""
-    comb: Literal[2, 4] = 2
-    """The subcarriers from one SRS tone to the next."""
+    comb: Literal[1, 2, 4] = 2
+    """The subcarriers from one SRS tone to the next: 2 or 4, or 1 in ideal mode."""
     antennas: Annotated[Literal["all", "first"], AnyCase] = "all"
     """Which UE antennas sound."""
     ports: Literal[1, 2, 4] = 1
@@ -130,6 +130,10 @@ class System(Deployment):
         """The snapshots at which a report can be made: those late enough to have an SRS and an SSB before them."""
         return range(max(self.srs_lag, self.ssb_lag), self.channel.slots)
 
+    def file_refusal(self, reports: str, upsamples: bool) -> str | None:
+        """Why a chain whose codec reports the "channel" or "precoders" cannot run on `channel.file`, if it cannot."""
+        return file_refusal(self.channel.file, reports, upsamples)
+
     def _snapshots(self, key: str, time_ms: float) -> int:
         count = round(time_ms / self.channel.slot_ms)
         if abs(count * self.channel.slot_ms - time_ms) > 1e-6:
@@ -138,10 +142,17 @@ class System(Deployment):
             raise CsiloopError(f"{key} = {time_ms:g} needs channel.slots of {count + 1}, not {self.channel.slots}")
         return count
 
+    @model_validator(mode="before")
+    @classmethod
+    def _the_file_decides(cls, document: Any) -> Any:
+        if not isinstance(document, Mapping):
+            return document
+        return {key: value for key, value in adopt_file(document).items() if key in document or key in cls.model_fields}
+
     @model_validator(mode="after")
     def _signals_fit(self) -> Self:
         width, spacing = self.carrier.width, self.carrier.spacing_khz
-        if self.is_nr and (spacing not in NR_SPACINGS_KHZ or width < 12):
+        if self.is_nr and not is_nr_band(width, spacing):
             raise ValueError(
                 f"NR grids need a resource block at 15, 30, 60 or 120 kHz, not {width} subcarriers at {spacing:g} kHz;"
                 ' set csi_rs.mode = "ideal"'
@@ -152,6 +163,8 @@ class System(Deployment):
             raise ValueError(f"ssb.enabled needs a band of {SSB_WIDTH} subcarriers or more, not {width}")
         if self.srs.ports > 1 and not self.is_nr:
             raise ValueError('srs.ports needs csi_rs.mode = "nr"')
+        if self.srs.comb == 1 and self.is_nr:
+            raise ValueError('srs.comb = 1 needs csi_rs.mode = "ideal"')
         sounding = self.ue.antennas if self.srs.antennas == "all" else 1
         if sounding % self.srs.ports:
             raise ValueError(f"srs.ports = {self.srs.ports} does not divide the {sounding} sounding UE antennas")

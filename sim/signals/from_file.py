@@ -1,0 +1,86 @@
+"""What a channel file decides about a scenario."""
+
+import functools
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from ..documents import Document
+from .csi_rs import is_nr_band
+
+
+def replaced_by_file(key: str) -> bool:
+    """Whether a channel file leaves this dotted key with no effect."""
+    return key.partition(".")[0] in ("gnb", "carrier", "ue", "channel") and key not in ("channel.users", "channel.file")
+
+
+def adopt_file(document: Mapping[str, Any]) -> Document:
+    """The document with the panel, band, carriers and snapshots of its `channel.file`, and pilots that they allow.
+
+    `channel.users`, if it is there, caps the file's users.
+    """
+    path = _table(document, "channel").get("file")
+    if not isinstance(path, str | Path):
+        return dict(document)
+    from ..channels.store import open_channel_file
+
+    file = open_channel_file(path)
+    changes = {name: dict(table) for name, table in file.tables.items()} | {"csi_rs": {}, "srs": {}, "ssb": {}}
+    users = _table(document, "channel").get("users")
+    if users is not None:
+        changes["channel"]["users"] = min(users, len(file)) if isinstance(users, int) else users
+
+    ideal = str(_table(document, "csi_rs").get("mode")).lower() == "ideal"
+    if file.content != "band":
+        changes["csi_rs"] = {"mode": "ideal", "row": None, "step": 1, "virtual_pilots": 0}
+        changes["srs"] = {"comb": 1, "ports": 1}
+        changes["ssb"] = {"enabled": False}
+        changes["feedback"] = {"subband_subcarriers": 1}
+    elif not ideal and not is_nr_band(file.carrier.width, file.carrier.spacing_khz):
+        band = f"{file.carrier.width} subcarriers at {file.carrier.spacing_khz:.10g} kHz"
+        _tell_once(f"{file.path.name} has {band}, which NR has no grid for: using the ideal comb.")
+        changes["csi_rs"] = {"mode": "ideal", "row": None}
+        changes["srs"] = {"ports": 1}
+
+    if not file.has_uplink:
+        changes["srs"]["enabled"] = False
+    else:
+        known = file.uplink_subcarriers
+        if known.stop < file.carrier.width:
+            changes["srs"]["subcarriers"] = known.stop
+        if known.step == 4 or (known.step == 2 and _table(document, "srs").get("comb") == 1):
+            changes["srs"]["comb"] = known.step
+        if file.uplink_antennas < file.rx_antennas:
+            changes["srs"] |= {"antennas": "first", "ports": 1}
+    # What is not a table is left for validation to refuse.
+    tables = [name for name in changes if isinstance(document.get(name, {}), Mapping | BaseModel)]
+    return dict(document) | {name: _table(document, name) | changes[name] for name in tables}
+
+
+def file_refusal(path: Path | None, reports: str, upsamples: bool) -> str | None:
+    """Why a chain whose codec reports the "channel" or "precoders" cannot run on this file, if it cannot."""
+    if path is None:
+        return None
+    from ..channels.store import open_channel_file
+
+    content = open_channel_file(path).content
+    if content == "precoders" and (reports == "channel" or upsamples):
+        return f"{path.name} holds eigenvectors, not channels, so it serves only precoder codecs"
+    if content == "taps" and upsamples:
+        return f"{path.name} holds truncated delay taps, not a full band, so it serves only codecs"
+    return None
+
+
+def _table(document: Mapping[str, Any], name: str) -> Document:
+    table = document.get(name)
+    if isinstance(table, BaseModel):
+        return table.model_dump(exclude_unset=True)
+    return dict(table) if isinstance(table, Mapping) else {}
+
+
+@functools.cache
+def _tell_once(notice: str) -> None:
+    logging.getLogger("csiloop").warning(notice)
