@@ -28,13 +28,15 @@ CODECS: dict[str, Method] = {
     ),
     "dualnet": Method(
         "dualnet:DualNet",
-        ("compression", "latent_bits", "virtual_pilots", "widths", "full_dense"),
+        ("compression", "latent_bits", "comb_pilots", "widths", "full_dense"),
         learned=True,
         needs_uplink=True,
     ),
     "type1": Method("type1:Type1", ("mode", "wideband"), "precoders"),
     "type2": Method("type2:Type2", ("beams", "psk", "subband_amplitude"), "precoders"),
     "etype2": Method("etype2:EType2", ("combination", "precoders_per_subband"), "precoders"),
+    "entropy-ad": Method("entropy.codecs:EntropyAD", ("bits", "width"), learned=True),
+    "entropy-ev": Method("entropy.codecs:EntropyEV", ("bits", "width"), "precoders", learned=True),
 }
 
 UPSAMPLERS: dict[str, Method] = {
@@ -53,4 +55,5 @@ UPSAMPLERS: dict[str, Method] = {
         "sristanet:SRISTANet", ("phases", "width", "window_us", "oversampling"), learned=True, needs_uplink=True
     ),
     "ul-wiener": Method("ul_wiener:ULWiener", needs_uplink=True),
+    "wiener-net": Method("wiener_net:WienerNet", learned=True, needs_uplink=True),
 }

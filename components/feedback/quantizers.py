@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Array, constant, like, namespace, rms
+from ..arrays import Array, cast, constant, like, namespace, rms
 from ..errors import CsiloopError
 from .bits import pack, unpack
 
@@ -45,18 +45,18 @@ def decode_gain(field: np.ndarray) -> np.ndarray:
     return (np.exp2(codes / _GAIN_STEPS_PER_OCTAVE + _LOWEST_GAIN_OCTAVE) * (codes > 0)).astype(np.float32)
 
 
-def quantize_uniform(x: Array, bits: int | np.ndarray) -> Array:
+def quantize_uniform(x: Array, bits: Array) -> Array:
     """The number, as a float, of the cell that holds x among 2^bits equal cells of [−1, 1]. `bits` broadcasts."""
     xp, cells = namespace(x), _cells(bits, x)
     return xp.minimum(xp.maximum(xp.floor((x + 1) * (cells / 2)), 0), cells - 1)
 
 
-def dequantize_uniform(cell: Array, bits: int | np.ndarray) -> Array:
+def dequantize_uniform(cell: Array, bits: Array) -> Array:
     """The centre of a cell of `quantize_uniform`. With 0 bits it is 0."""
-    return (2 * (cell.astype(np.float32) if namespace(cell) is np else cell) + 1) / _cells(bits, cell) - 1
+    return (2 * cast(cell, "float32") + 1) / _cells(bits, cell) - 1
 
 
-def straight_through(x: Array, bits: int | np.ndarray) -> Array:
+def straight_through(x: Array, bits: Array) -> Array:
     """For training: the value that the decoder gets from the uniform quantiser, with the gradient of x itself."""
     return x + constant(dequantize_uniform(quantize_uniform(x, bits), bits) - x)
 
@@ -93,5 +93,6 @@ def gaussian_quantizer(bits: int) -> GaussianQuantizer:
     return GaussianQuantizer(levels.astype(np.float32), edges[1:-1].astype(np.float32), float(1 - shares @ levels**2))
 
 
-def _cells(bits: int | np.ndarray, other: Array) -> Array:
-    return like(np.exp2(bits, dtype=np.float32), other)
+def _cells(bits: Array, other: Array) -> Array:
+    xp = namespace(other)
+    return xp.round(xp.exp2(cast(like(bits, other), "float32")))

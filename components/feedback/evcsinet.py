@@ -1,0 +1,124 @@
+"""EVCsiNet (Liu, Tian, Xiao, Jin, Liu and Shen, 2021), as the PCA paper uses it. The widths are our own."""
+
+from typing import Any
+
+import keras
+import numpy as np
+from keras import layers, ops
+
+from ..arrays import Array
+from ..errors import CsiloopError
+from ..geometry import Panel
+from ..transforms import from_beams, to_beams
+from .autoencoder import Autoencoder
+from .base import PrecoderCodec
+from .bottleneck import Bottleneck
+from .eigenvectors import phases, strongest_direction, unit_norm
+
+_BLOCK_CHANNELS = 16
+
+
+class EVCsiNet(Autoencoder, PrecoderCodec):
+    """A dense encoder `width` units wide, and a decoder of residual convolutions along the subbands, for each layer.
+
+    The PCA paper has 15 `blocks` and the original 27. `bits` defaults to four for each latent, plus the beam.
+    """
+
+    compiles = True
+
+    def __init__(
+        self,
+        panel: Panel,
+        frequencies: int,
+        rank: int = 1,
+        bits: int | None = None,
+        blocks: int = 15,
+        latents: int = 90,
+        width: int = 64,
+        nested: bool = False,
+        centered: bool = False,
+    ) -> None:
+        super().__init__(panel, frequencies, rank)
+        if blocks < 1 or width < 1:
+            raise CsiloopError(f"blocks and width must be at least 1, not {blocks} and {width}")
+        self.blocks, self.width = blocks, width
+        self._budget(bits, latents, 2 * panel.ports * frequencies, nested, centered)
+        self.adopt(EVCsiNetNetwork(panel.ports, frequencies, latents, blocks, width))
+
+    def fits(self) -> dict[str, Any]:
+        return super().fits() | {"subbands": self.frequencies, "blocks": self.blocks, "width": self.width}
+
+    def prepare(self, streams: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        streams = unit_norm(streams)
+        return streams * phases(strongest_direction(streams))[:, None], np.zeros((len(streams), 0), np.uint8)
+
+    def finish(self, streams: np.ndarray, header: np.ndarray) -> np.ndarray:
+        return unit_norm(streams)
+
+    def to_features(self, streams: np.ndarray) -> np.ndarray:
+        beams = to_beams(streams, self.panel)
+        # One phase is still free. It goes to making the strongest beam real, or the central one if that is known.
+        wideband = beams.sum(axis=2)
+        reference = 0 if self.centered else np.abs(wideband).argmax(axis=1)
+        beams *= phases(wideband[np.arange(len(beams)), reference]).conj()[:, None, None]
+        return np.ascontiguousarray(beams.swapaxes(1, 2)).reshape(len(beams), -1).view(np.float32)
+
+    def from_features(self, features: np.ndarray) -> np.ndarray:
+        beams = features.view(np.complex64).reshape(len(features), self.frequencies, -1)
+        return from_beams(beams.swapaxes(1, 2), self.panel)
+
+    def errors(self, estimate: Array, truth: Array) -> Array:
+        """1 − SGCS."""
+        estimate, truth = (ops.reshape(x, (-1, self.frequencies, 2 * self.panel.ports)) for x in (estimate, truth))
+        quarter_turn = np.kron(np.eye(self.panel.ports), [[0, 1], [-1, 0]]).astype(np.float32)
+        inner = sum(ops.square(ops.sum(estimate * x, axis=-1)) for x in (truth, ops.matmul(truth, quarter_turn)))
+        return 1 - ops.mean(inner / (ops.sum(ops.square(estimate), axis=-1) + 1e-12), axis=1)
+
+
+class EVCsiNetNetwork(keras.layers.Layer):
+    """Works on [subband, 2·beam]. Every non-linear branch starts at zero, so the network starts as a linear code."""
+
+    def __init__(self, ports: int, subbands: int, latents: int, blocks: int, width: int) -> None:
+        super().__init__()
+        self.subbands, self.channels = subbands, 2 * ports
+        size = subbands * self.channels
+        self.hidden = GatedBranch(size + 1, width, latents)
+        self.bottleneck = Bottleneck(size, latents)
+        self.unfold = GatedBranch(latents + 1, width, size)
+        self.blocks = [GatedBranch(3 * self.channels, _BLOCK_CHANNELS, self.channels) for _ in range(blocks)]
+        self.built = True
+
+    def encoder(self, features: Array, widths: Array, training: bool) -> Array:
+        correction = self.hidden(_with_rate(features * self.channels**0.5, widths))
+        return self.bottleneck.squeeze(features, widths, correction)
+
+    def decoder(self, quantized: Array, widths: Array, training: bool) -> Array:
+        latents = self.bottleneck.standardized(quantized, widths)
+        x = self.bottleneck.expand(latents) * self.channels**0.5 + self.unfold(_with_rate(latents, widths))
+        x = ops.reshape(x, (-1, self.subbands, self.channels))
+        for block in self.blocks:
+            # A convolution over three subbands, as one matrix product, which is what a CPU does fastest.
+            padded = ops.pad(x, ((0, 0), (1, 1), (0, 0)))
+            x = x + block(ops.concatenate([padded[:, :-2], x, padded[:, 2:]], axis=-1))
+        return ops.reshape(x, (-1, self.subbands * self.channels))
+
+
+class GatedBranch(keras.layers.Layer):
+    """Two dense layers with `hidden` gated units between them. The output starts at zero."""
+
+    def __init__(self, inputs: int, hidden: int, outputs: int) -> None:
+        super().__init__()
+        self.inner, self.outer = layers.Dense(2 * hidden), layers.Dense(outputs, kernel_initializer="zeros")
+        self.inner.build((None, inputs))
+        self.outer.build((None, hidden))
+        self.built = True
+
+    def call(self, x: Array) -> Array:
+        values, gates = ops.split(self.inner(x), 2, axis=-1)
+        return self.outer(values * ops.sigmoid(gates))
+
+
+def _with_rate(x: Array, widths: Array) -> Array:
+    """[batch, n] -> [batch, n + 1], with the logarithm of the bits per latent."""
+    rate = ops.log(ops.mean(widths, axis=1, keepdims=True))
+    return ops.concatenate([x, ops.zeros_like(x[:, :1]) + rate], axis=1)
