@@ -14,6 +14,7 @@ from .grid import PilotGrid
 
 if TYPE_CHECKING:
     from .feedback.base import ChannelCodec, Codec, PrecoderCodec
+    from .functions import numpy_codec, numpy_upsampler
     from .learned import Example, Learned
     from .upsamplers.base import Observation, Upsampler
 
@@ -25,6 +26,8 @@ _NEEDS_KERAS = {
     "Learned": ".learned",
     "Observation": ".upsamplers.base",
     "Upsampler": ".upsamplers.base",
+    "numpy_codec": ".functions",
+    "numpy_upsampler": ".functions",
 }
 
 __all__ = [
@@ -42,6 +45,8 @@ __all__ = [
     "Upsampler",
     "make_codec",
     "make_upsampler",
+    "numpy_codec",
+    "numpy_upsampler",
 ]
 
 

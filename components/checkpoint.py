@@ -48,7 +48,10 @@ def read_checkpoint(source: str | Path, with_weights: bool = True) -> Checkpoint
             version = record["version"] if record["format"] == FORMAT else None
             if version == VERSION:
                 weights = [archive[f"weight_{index}"] for index in range(len(archive) - 1) if with_weights]
-                return Checkpoint(record["method"], record["options"], record["fits"], record["training"], weights)
+                if not all(np.isfinite(weight).all() for weight in weights):
+                    raise ValueError("a weight is not finite")
+                options, fits, training = (dict(record[name]) for name in ("options", "fits", "training"))
+                return Checkpoint(record["method"], options, fits, training, weights)
     except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile, zlib.error):
         version = None
     if version is None:

@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import sys
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -47,10 +48,20 @@ def method_class(kind: str, name: str | type) -> type:
     else:
         raise unknown_name(kind, name, catalog)
     module, _, attribute = location.partition(":")
+    # Unlike `python`, an installed command does not look in the working directory by itself.
+    if ":" in name and str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
     try:
-        return getattr(importlib.import_module(module), attribute)
-    except (ImportError, AttributeError) as error:
-        raise CsiloopError(f"cannot import {kind} {name!r}: {error}") from error
+        found = getattr(importlib.import_module(module), attribute)
+    except (ImportError, AttributeError, TypeError, ValueError) as error:
+        raise CsiloopError(f"cannot import {name!r} as module:Class: {error}") from error
+    if kind == "upsampler" and inspect.isfunction(found):
+        from .functions import numpy_upsampler
+
+        return numpy_upsampler(found)
+    if not isinstance(found, type):
+        raise CsiloopError(f"{kind} {name!r} is not a class; `numpy_codec` makes a codec's from two functions")
+    return found
 
 
 def method_name(name: str | type) -> str:
@@ -88,6 +99,7 @@ def _make(
         stored = read_checkpoint(source)
         if stored.method != method:
             raise CsiloopError(f"checkpoint {source} holds {stored.method}, not {method}")
+        check_options(name, cls, stored.options)
         layer: Any = cls(*system, **(stored.options | options))
         wanted = layer.fits()
         misfits = [
@@ -108,5 +120,7 @@ class NoCheckpointError(CsiloopError):
 
     def __init__(self, name: str | type, reason: str, command: str | None = None) -> None:
         self.name, self.reason = name, reason
+        if import_path(name).startswith("__main__:"):  # no other process can import a script's own class
+            command = f"csiloop.sim.train({method_name(name)}, scenario=scenario)"
         command = command or f"csiloop train {import_path(name)} --scenario SCENARIO"
         super().__init__(f"no {method_name(name)} checkpoint fits ({reason}); train one with: {command}")

@@ -1,5 +1,6 @@
 """Gradient steps on one network that several layers share, on any Keras back end."""
 
+import logging
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +11,9 @@ from keras import ops
 from csiloop.components.arrays import Array, to_numpy
 
 from .recipe import Recipe
+
+# The gradient of a cast from real to complex rightly drops the imaginary part, and TensorFlow warns of it each time.
+logging.getLogger("tensorflow").addFilter(lambda record: "discard the imaginary part" not in record.getMessage())
 
 
 class _GuardedAdam(keras.optimizers.Adam):
@@ -56,9 +60,9 @@ class Descent:
         self._objectives = [_Objective(layer) for layer in layers]
         backend = keras.backend.backend()
         for layer, objective in zip(layers, self._objectives, strict=True):
-            objective.compile(
-                self._optimizer, jit_compile=layer.compiles and backend == "tensorflow" or backend == "jax"
-            )
+            # JAX is always compiled, and PyTorch's compiler has no complex numbers.
+            compiles = layer.compiles if backend == "tensorflow" else backend == "jax"
+            objective.compile(self._optimizer, jit_compile=compiles)
 
     @property
     def dropped_steps(self) -> int:

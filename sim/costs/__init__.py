@@ -1,0 +1,1 @@
+"""What a layer costs: its parameters, its counted operations and its measured time."""
