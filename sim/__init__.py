@@ -1,1 +1,38 @@
-"""Channels, signals, the link and studies: everything that touches Sionna, disks or people."""
+"""Channels, signals, the link and studies: everything that touches Sionna, disks or people.
+
+Each public name loads its module when it is first used.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .channels.generating import generate as generate
+    from .channels.importing import import_channels as import_channels
+    from .channels.importing import import_file as import_file
+    from .studies.loading import load_scenario as load_scenario
+    from .studies.report import plot as plot
+    from .studies.results import read_results as read_results
+    from .studies.runner import run as run
+    from .studies.settings import Scenario as Scenario
+    from .training.api import train as train
+
+_MODULES = {
+    "Scenario": ".studies.settings",
+    "generate": ".channels.generating",
+    "import_channels": ".channels.importing",
+    "import_file": ".channels.importing",
+    "load_scenario": ".studies.loading",
+    "plot": ".studies.report",
+    "read_results": ".studies.results",
+    "run": ".studies.runner",
+    "train": ".training.api",
+}
+
+__all__ = list(_MODULES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(_MODULES[name], __name__), name)

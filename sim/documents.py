@@ -48,8 +48,10 @@ def with_key(document: Mapping[str, Any], key: str, value: Any) -> Document:
         changed[head] = with_key(old, rest, value)
     elif value is None:
         changed.pop(head, None)
+    elif isinstance(old, Mapping) and isinstance(value, Mapping):
+        changed[head] = {name: entry for name, entry in {**old, **value}.items() if entry is not None}
     else:
-        changed[head] = {**old, **value} if isinstance(old, Mapping) and isinstance(value, Mapping) else value
+        changed[head] = value
     return changed
 
 

@@ -1,6 +1,7 @@
 """The command line. Each command is the function `command` of one module, which imports heavy libraries inside it."""
 
 import importlib
+import io
 import sys
 from collections.abc import Sequence
 
@@ -9,7 +10,7 @@ import typer
 from csiloop.components import CsiloopError
 
 # Command name -> module, in the order of the help.
-COMMANDS = {"train": "train"}
+COMMANDS = {"run": "run", "list": "list_", "show": "show", "plot": "plot", "train": "train"}
 
 app = typer.Typer(
     help="Simulates channel-state feedback in FDD massive MIMO. Start with: csiloop run quickstart",
@@ -24,6 +25,10 @@ for name, module in COMMANDS.items():
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Runs one command and exits. What a user can put right is one line on stderr, and exit status 1."""
+    # A title in any script must not stop a run on a console that cannot show it.
+    for screen in (sys.stdout, sys.stderr):
+        if isinstance(screen, io.TextIOWrapper):
+            screen.reconfigure(errors="replace")
     try:
         app(arguments, prog_name="csiloop")
     except (CsiloopError, OSError, MemoryError) as error:

@@ -1,0 +1,24 @@
+"""`csiloop list`."""
+
+from csiloop.components import CODECS, UPSAMPLERS
+
+
+def command() -> None:
+    """Lists the built-in scenarios, the codecs and upsamplers with their options, and the metrics."""
+    from ..documents import read_toml
+    from ..studies.loading import built_in_scenarios
+    from ..studies.metrics import METRICS
+
+    sections = {"Scenarios": {name: read_toml(path)["title"] for name, path in built_in_scenarios().items()}}
+    for heading, catalog in (("Codecs", CODECS), ("Upsamplers", UPSAMPLERS)):
+        sections[heading] = {}
+        for name, method in catalog.items():
+            traits = [f"reports {method.reports}"] * (catalog is CODECS)
+            traits += ["learned"] * method.learned + ["uses the uplink"] * method.needs_uplink
+            traits += ["options: " + ", ".join(method.options)] * bool(method.options)
+            sections[heading][name] = "; ".join(traits)
+    sections["Metrics"] = {name: metric.label for name, metric in METRICS.items()}
+    width = max(len(name) for entries in sections.values() for name in entries)
+    for heading, entries in sections.items():
+        print(heading, *(f"  {name:<{width}}  {text}".rstrip() for name, text in entries.items()), "", sep="\n")
+    print("`csiloop show NAME` prints a scenario to copy and edit.")

@@ -1,0 +1,211 @@
+"""Expands a scenario into its cases, one for each chain at each point, and checks them without loading Keras."""
+
+import itertools
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from csiloop.components import CODECS, UPSAMPLERS
+from csiloop.components.errors import CsiloopError, unknown_name
+
+from ..documents import Document, flatten, validate, with_key
+from ..signals.from_file import replaced_by_file
+from .changes import change_chain, changed
+from .metrics import DEFAULT_METRICS, METRICS, score_of
+from .own_channels import locate
+from .settings import Cell, ChainSettings, FeedbackSettings, Methods, Scenario, Setup, Sweep, built_in
+from .spelling import KINDS
+
+COLUMNS = ("chain", "group", "metric", "value", "ci_low", "ci_high", "samples", "bits")
+_SWEEPABLE = (*Cell.model_fields, *KINDS, "chain")
+NO_PHASE = "reports precoders, which have no phase across subbands"
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    """`point` and `own_point` give the value or variant of each key that the scenario and the chain sweep.
+
+    `changes` are the system keys that they and the chain set. `metrics` is None where the defaults apply.
+    """
+
+    chain: str
+    point: dict[str, Any]
+    own_point: dict[str, Any]
+    changes: dict[str, Any]
+    setup: Setup
+    metrics: tuple[str, ...] | None
+
+    def __str__(self) -> str:
+        return describe(self.chain, self.point | self.own_point)
+
+    def scored(self, reports: str) -> tuple[str, ...]:
+        """Its metrics, given what its codec reports; refuses a chain that makes no sense."""
+        if reason := self.setup.file_refusal(reports, self.setup.upsampler is not None):
+            raise CsiloopError(reason)
+        applies = [name for name, metric in METRICS.items() if reports == "channel" or not metric.needs_channel]
+        if reports == "precoders" and self.setup.codec:
+            if self.setup.upsampler:
+                raise CsiloopError(f"{self.setup.codec.label} {NO_PHASE}, so they cannot be upsampled in delay")
+            for name in set(self.metrics or ()) - set(applies):
+                raise CsiloopError(f"{self.setup.codec.label} {NO_PHASE}, so it has no {name}; change its metrics")
+        return self.metrics or tuple(name for name in DEFAULT_METRICS if name in applies)
+
+
+class Misfits:
+    """Decides the fate of cases that cannot run: refused, or skipped with their reasons."""
+
+    def __init__(self, scenario: Scenario) -> None:
+        self.skip = scenario.skip_misfits
+        self.reasons: dict[tuple[str, str], list[str]] = {}
+
+    def add(self, chain: str, case: str, error: CsiloopError) -> None:
+        if not self.skip:
+            raise CsiloopError(f"{case}: {error}") from error
+        self.reasons.setdefault((chain, str(error)), []).append(case)
+
+    def require_some(self, cases: list[Case]) -> None:
+        for (chain, reason), _ in () if cases else self.reasons.items():
+            raise CsiloopError(f"no chain can run; {chain!r}, for one: {reason}")
+
+    def notes(self) -> list[str]:
+        return [
+            f"Skipped {cases[0] if len(cases) == 1 else f'chain {chain!r} at {len(cases)} points'}: {reason}"
+            for (chain, reason), cases in self.reasons.items()
+        ]
+
+
+def describe(chain: str, point: dict[str, Any]) -> str:
+    where = ", ".join(f"{key} = {value}" for key, value in point.items())
+    return f"chain {chain!r}" + (f" at {where}" if where else "")
+
+
+def no_uplink(subject: str, setup: Setup) -> CsiloopError:
+    cause = "the channel file has none" if setup.channel.file else "srs.enabled is false"
+    return CsiloopError(f"{subject} needs the uplink, and {cause}")
+
+
+def points(sweep: Sweep) -> list[tuple[Document, Document]]:
+    """Every combination: the label of each swept key, and the keys that the combination sets."""
+    dimensions = []
+    for key, entry in sweep.items():
+        if key in COLUMNS or key in METRICS:
+            raise CsiloopError(
+                f"sweep.{key} would clash with a column or metric of the results; call it something else"
+            )
+        if not isinstance(entry, dict | list | tuple) or not entry:
+            raise CsiloopError(f"sweep.{key} should be a list of values or a table of variants, not {entry!r}")
+        options = list(entry.items()) if isinstance(entry, dict) else [(_label(v), {key: v}) for v in entry]
+        if len({label for label, _ in options}) < len(options):
+            raise CsiloopError(f"sweep.{key} lists a value twice")
+        for table in {key.partition(".")[0] for _, keys in options for key in keys} - set(_SWEEPABLE):
+            raise unknown_name("table to sweep", table, _SWEEPABLE)
+        dimensions.append(options)
+    return [
+        (dict(zip(sweep, (label for label, _ in chosen), strict=True)), {k: v for _, c in chosen for k, v in c.items()})
+        for chosen in itertools.product(*dimensions)
+    ]
+
+
+def swept(scenario: Scenario) -> dict[str, list[Any]]:
+    """The labels of each key that the scenario or a chain sweeps."""
+    labels: dict[str, dict[Any, None]] = {}
+    for sweep in (scenario.sweep, *(chain.sweep for chain in scenario.chain)):
+        for key, entry in sweep.items():
+            labels.setdefault(key, {}).update(dict.fromkeys(map(_label, entry)))
+    return {key: list(values) for key, values in labels.items()}
+
+
+def expand(scenario: Scenario) -> tuple[list[Case], Misfits]:
+    """The cases that can run, as far as the catalogue tells, and those that were skipped."""
+    _check_names(scenario)
+    document = scenario.model_dump(exclude_unset=True)
+    cases, misfits = [], Misfits(scenario)
+    for point, changes in points(scenario.sweep):
+        at_point = changed(document, changes)
+        for chain in at_point.get("chain", []):
+            for own_point, own_changes in points(chain.get("sweep", {})):
+                try:
+                    setup, own_keys, metrics = _resolve(scenario, at_point, chain, own_changes)
+                    case = Case(chain["name"], point, own_point, changes | own_keys, setup, metrics)
+                    _check(case)
+                    cases.append(case)
+                except CsiloopError as error:
+                    misfits.add(chain["name"], describe(chain["name"], point | own_point), error)
+    misfits.require_some(cases)
+    return cases, misfits
+
+
+def _label(value: Any) -> Any:
+    """A swept value as one cell of the results."""
+    return value if isinstance(value, int | float | str) else json.dumps(value, default=str).strip('"')
+
+
+def _check_names(scenario: Scenario) -> None:
+    names = [chain.name.lower() for chain in scenario.chain]
+    for chain in scenario.chain:
+        if names.count(chain.name.lower()) > 1:
+            raise CsiloopError(f"two chains are named {chain.name!r}; give each a name of its own")
+        for key in chain.sweep.keys() & scenario.sweep.keys():
+            raise CsiloopError(f"chain {chain.name!r} sweeps {key}, which the scenario sweeps too")
+        for metric in (*(scenario.metrics or ()), *(chain.metrics or ())):
+            if metric not in METRICS:
+                raise unknown_name("metric", metric, METRICS)
+    if scenario.baseline is not None:
+        if scenario.baseline.lower() not in names:
+            raise unknown_name("baseline chain", scenario.baseline, [chain.name for chain in scenario.chain])
+        if len(points(scenario.chain[names.index(scenario.baseline.lower())].sweep)) > 1:
+            raise CsiloopError(f"the baseline {scenario.baseline!r} has a sweep of its own; name a chain without one")
+
+
+def _resolve(
+    scenario: Scenario, document: Document, chain: Document, own_changes: Document
+) -> tuple[Setup, Document, tuple[str, ...] | None]:
+    """A chain's setup, the system keys that it sets itself, and its metrics."""
+    for key, value in own_changes.items():
+        chain = change_chain(chain, key, value)
+    settings = validate(ChainSettings, chain)
+    own_keys = flatten({table: chain[table] for table in Cell.model_fields if table in chain})
+    scoring = document.get("feedback", FeedbackSettings())
+    cell = changed({table: document[table] for table in Cell.model_fields if table in document}, own_keys)
+    if isinstance(file := cell.get("channel", {}).get("file"), str | Path):
+        for key in filter(replaced_by_file, own_keys):
+            raise CsiloopError(f"it sets {key}, which the channel file decides")
+        cell = with_key(cell, "channel.file", locate(file, scenario.folder))
+    methods = {name: chain[name] for name in Methods.model_fields if name in chain}
+    if not settings.genie:
+        methods.setdefault("codec", {"name": "perfect"})
+    for kind in KINDS:
+        if (checkpoint := methods.get(kind, {}).get("checkpoint")) and locate(checkpoint, scenario.folder).is_file():
+            methods[kind] = methods[kind] | {"checkpoint": locate(checkpoint, scenario.folder)}
+    return validate(Setup, cell | methods | {"scoring": scoring}), own_keys, settings.metrics or scenario.metrics
+
+
+def _check(case: Case) -> None:
+    setup = case.setup
+    if setup.genie and (setup.codec or setup.upsampler):
+        raise CsiloopError("a genie knows the true channel, so it takes no codec or upsampler")
+    for kind, catalog in zip(KINDS, (CODECS, UPSAMPLERS), strict=True):
+        if (method := getattr(setup, kind)) is None:
+            continue
+        if not (isinstance(method.name, str) or callable(method.name)):
+            raise CsiloopError(f"{kind}.name should be a name, not {method.name!r}")
+        if entry := built_in(kind, method.name):
+            for option in method.options.keys() - set(entry.options):
+                raise unknown_name(f"{method.name} option", option, entry.options)
+            if method.checkpoint and not entry.learned:
+                raise CsiloopError(f"{method.name} has no weights, so it takes no checkpoint")
+            if entry.needs_uplink and not setup.srs.enabled:
+                raise no_uplink(method.name, setup)
+        elif ":" not in method.label:
+            raise unknown_name(kind, method.name, catalog)
+    most = min(setup.ue.antennas, setup.gnb.panel.ports)
+    if setup.link.rank > most:
+        raise CsiloopError(f"link.rank = {setup.link.rank} needs as many UE antennas and gNB ports, not {most}")
+    codec = built_in("codec", setup.codec and setup.codec.name)
+    # What a user's own codec reports is known only once it is loaded.
+    metrics = case.scored(codec.reports if codec else "channel") if codec or setup.genie else case.metrics or ()
+    for score in dict.fromkeys(map(score_of, metrics)):
+        score.check(setup)
+        if score.group(setup) > setup.channel.users:
+            raise CsiloopError(f"{setup.channel.users} users are too few to serve {score.group(setup)} together")

@@ -1,0 +1,225 @@
+"""Draws a study's figures from its results."""
+
+import io
+import math
+import textwrap
+import warnings
+from pathlib import Path
+from typing import Any
+
+import matplotlib.style
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, StrMethodFormatter
+
+from .layout import Layout, key_label, lay_out, tick_label, value_label
+from .metrics import METRICS, in_decibels
+from .pictures import FLOOR_DB
+from .results import Results
+from .settings import FigureSettings
+
+# Okabe and Ito's colours, which colour-blind readers tell apart, then Tol's.
+_COLOURS = "#0072B2 #E69F00 #009E73 #D55E00 #CC79A7 #56B4E9 #333333 #999933 #882255 #999999 #332288 #44AA99".split()  # noqa: SIM905
+_MARKERS = "os^Dv<>PXph*d"
+_DASHES = ("-", "--", ":", "-.")
+_MOST_COLUMNS = 4
+
+
+def render(results: Results, figure: FigureSettings, formats: tuple[str, ...] = ("png", "pdf")) -> dict[str, bytes]:
+    """The figure's file in each format, or nothing if it has no data."""
+    with matplotlib.style.context(["default", Path(__file__).with_name("paper.mplstyle")]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        if figure.kind == "beam-delay":
+            canvas = _pictures(results.pictures[figure.name]) if figure.name in results.pictures else None
+        else:
+            canvas = (layout := lay_out(results, figure)) and _chart(layout, figure, results)
+        if not canvas:
+            return {}
+        if figure.title:
+            canvas.suptitle(_text(textwrap.fill(figure.title, int(12 * canvas.get_figwidth()))))
+        files = {}
+        for kind in formats:
+            file = io.BytesIO()
+            canvas.savefig(file, format=kind, metadata={"CreationDate": None} if kind == "pdf" else None)
+            # The first save has laid the panels out.
+            canvas.set_layout_engine("none")
+            files[kind] = file.getvalue()
+        return files
+
+
+def _text(label: str) -> str:
+    """Keeps Matplotlib from reading a name as mathematics."""
+    return label.replace("$", r"\$")
+
+
+def _chart(layout: Layout, figure: FigureSettings, results: Results) -> Figure:
+    panels, styles = list(layout.panels()), _styles(layout.frame, results)
+    columns = len(layout.values(layout.columns))
+    if layout.rows is None:
+        columns = math.ceil(columns / math.ceil(columns / _MOST_COLUMNS))
+    rows = math.ceil(len(panels) / columns)
+    has_legend = len(styles) > 1 and layout.x != figure.series
+    width = 4.6 if columns == 1 else 3.7 if columns == 2 else 2.7
+    if figure.kind == "bars":
+        bars = layout.frame["x"].nunique() * (len(styles) + 1 if has_legend else 2)
+        width = max(width, min(0.19 * bars + 0.6, 11 / columns))
+    entries = [textwrap.fill(label, 34) for label in styles]
+    legend_width = 0.7 + 0.066 * max(len(line) for entry in entries for line in entry.split("\n")) if has_legend else 0
+    canvas = Figure(
+        (width * columns + legend_width, (3.3 if len(panels) == 1 else 2.7) * rows + 0.3 * bool(figure.title))
+    )
+    by_metric = len(figure.metric) > 1 and "metric" in (layout.columns, layout.rows)
+    sharing: Any = "all" if not by_metric else "row" if layout.rows == "metric" else "none"
+    axes = canvas.subplots(rows, columns, sharey=sharing, squeeze=False).ravel()
+    handles: dict[str, Any] = {}
+    for index, (ax, (place, frame)) in enumerate(zip(axes, panels, strict=False)):
+        handles |= (_bars if figure.kind == "bars" else _lines)(ax, frame, layout, figure, styles)
+        ax.set_title(_text(", ".join(value_label(key, value) for key, value in place.items() if key != "metric")))
+        if index + columns >= len(panels):
+            ax.set_xlabel(_text(key_label(layout.x) if figure.x_label is None else figure.x_label))
+        if index % columns == 0 or sharing == "none":
+            metrics = [place["metric"]] if "metric" in place else figure.metric
+            ax.set_ylabel(_text(figure.y_label or _y_label(metrics, figure, results)))
+        if figure.log_y:
+            ax.set_yscale("log")
+        if figure.y_range:
+            ax.set_ylim(figure.y_range)
+    for ax in axes[len(panels) :]:
+        ax.remove()
+    if has_legend:
+        shown = [
+            (handles[label], _text(entry)) for label, entry in zip(styles, entries, strict=True) if label in handles
+        ]
+        canvas.legend(*zip(*shown, strict=True), loc="outside right center")
+    return canvas
+
+
+def _y_label(metrics: Any, figure: FigureSettings, results: Results) -> str:
+    label = METRICS[metrics[0]].label
+    if len(metrics) > 1:
+        label = "NMSE (dB)" if all(name.startswith("nmse") for name in metrics) else ""
+    if figure.relative:
+        unit = "dB" if in_decibels(metrics[0]) else "%"
+        return f"{label.partition(' (')[0]}\nagainst {results.scenario.baseline} ({unit})"
+    return label
+
+
+def _styles(frame: pd.DataFrame, results: Results) -> dict[str, dict[str, Any]]:
+    """A chain keeps its colour in all figures of a study, and its further series differ in their dashes."""
+    series = frame.drop_duplicates("series")
+    chains = [chain.name for chain in results.scenario.chain]
+    starts_with_chain = all(map(str.startswith, series["series"], series["chain"]))
+    repeats = series.groupby("chain").cumcount()
+    by_chain = starts_with_chain and len(chains) <= len(_COLOURS) and series["chain"].nunique() > 1
+    if by_chain and repeats.max() < len(_DASHES):
+        order = sorted(zip(map(chains.index, series["chain"]), repeats, series["series"], strict=True))
+    else:
+        order = [(index, index // len(_COLOURS), label) for index, label in enumerate(series["series"])]
+    return {
+        label: {
+            "color": _COLOURS[index % len(_COLOURS)],
+            "marker": _MARKERS[index % len(_MARKERS)],
+            "linestyle": _DASHES[repeat % len(_DASHES)],
+        }
+        for index, repeat, label in order
+    }
+
+
+def _errors(points: pd.DataFrame) -> np.ndarray:
+    """[below and above, point]."""
+    errors = np.array([points["value"] - points["ci_low"], points["ci_high"] - points["value"]], float)
+    return np.nan_to_num(errors, posinf=0, neginf=0).clip(0)
+
+
+def _categories(ax: Axes, layout: Layout) -> dict[Any, int]:
+    values = layout.values("x")
+    labels = [_text(tick_label(layout.x, value)) if value is not None else "" for value in values]
+    room = 12 * ax.get_position().width * ax.figure.get_figwidth() / len(values)  # type: ignore[union-attr]
+    labels = [label.replace(" (", "\n(") for label in labels]
+    crowded = max(len(line) for label in labels for line in label.split("\n")) > room + 2
+    slant = {"rotation": 30, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
+    ax.set_xticks(range(len(values)), [label.replace("\n", " ") for label in labels] if crowded else labels, **slant)
+    return {value: position for position, value in enumerate(values)}
+
+
+def _lines(ax: Axes, frame: pd.DataFrame, layout: Layout, figure: FigureSettings, styles: Any) -> dict[str, Any]:
+    known = layout.frame["x"].dropna()
+    # An SNR of inf has no place on a number line.
+    if not pd.api.types.is_numeric_dtype(known) or pd.api.types.is_bool_dtype(known) or np.isinf(known).any():
+        frame = frame.assign(x=frame["x"].map(_categories(ax, layout)))
+    elif figure.log_x:
+        ax.set_xscale("log")
+        if len(known) and known.max() <= 1e5 and known.max() < 300 * known.min():
+            ax.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), minor_formatter=NullFormatter())
+            ax.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
+    elif (known % 1 == 0).all():
+        ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
+    handles: dict[str, Any] = {}
+    for label, points in frame.groupby("series", sort=False):
+        style = styles[label]
+        if points["x"].isna().all():
+            handles[str(label)] = ax.axhline(points["value"].iloc[0], color=style["color"], linestyle="--", lw=1.1)
+            continue
+        points = points[points["value"] > 0] if figure.log_y else points
+        points = points.dropna(subset="x").sort_values("x", kind="stable")
+        handles[str(label)] = ax.plot(points["x"], points["value"], **style)[0]
+        low, high = points["value"].to_numpy() + _errors(points) * [[-1], [1]]
+        if len(points) > 1:
+            ax.fill_between(points["x"].astype(float), low, high, color=style["color"], alpha=0.13, linewidth=0)
+        else:
+            ax.vlines(points["x"], low, high, color=style["color"], linewidth=0.8)
+    return handles
+
+
+def _bars(ax: Axes, frame: pd.DataFrame, layout: Layout, figure: FigureSettings, styles: Any) -> dict[str, Any]:
+    positions, handles = _categories(ax, layout), {}
+    lanes = (
+        1 if frame.groupby("x")["series"].nunique().max() == 1 and layout.x in ("chain", figure.series) else len(styles)
+    )
+    width = 0.82 / lanes
+    for lane, (label, style) in enumerate(styles.items()):
+        points = frame[frame["series"] == label]
+        if points.empty:
+            continue
+        if points["x"].isna().all():
+            handles[label] = ax.axhline(points["value"].iloc[0], color=style["color"], linestyle="--", lw=1.1)
+            continue
+        centres = points["x"].map(positions) + (lane % lanes - (lanes - 1) / 2) * width
+        hatch = {"-": None, "--": "////", ":": "....", "-.": "xxxx"}[style["linestyle"]]
+        look = {"color": style["color"], "hatch": hatch, "edgecolor": "white", "linewidth": 0.4}
+        bars = ax.bar(centres, points["value"], width, yerr=_errors(points), error_kw={"lw": 0.7}, **look)
+        handles[label] = bars
+        if len(frame) <= 12:
+            ax.bar_label(bars, [f"{value:.3g}".replace("-", "−") for value in points["value"]], fontsize=7, padding=2)
+    ax.grid(axis="x", visible=False)
+    ax.margins(y=0.08)
+    return handles
+
+
+def _pictures(data: pd.DataFrame) -> Figure:
+    panels = list(data.groupby(["user", "panel"], sort=False))
+    rows = data["user"].nunique()
+    one_user = rows == 1
+    if one_user:
+        rows = math.ceil(len(panels) / _MOST_COLUMNS)
+    columns = math.ceil(len(panels) / rows)
+    canvas = Figure((2.35 * columns + 1, 1.75 * rows + 0.7))
+    axes = canvas.subplots(rows, columns, sharex=True, sharey=True, squeeze=False).ravel()
+    delays_us = data.columns[3:].astype(float)
+    for index, (ax, ((user, title), panel)) in enumerate(zip(axes, panels, strict=False)):
+        half = (delays_us[1] - delays_us[0]) / 2
+        extent = (-half, delays_us[-1] + half, -0.5, len(panel) - 0.5)
+        look = {"cmap": "magma", "vmin": FLOOR_DB, "vmax": 0, "interpolation": "none"}
+        image = ax.imshow(panel.iloc[:, 3:].to_numpy(float), origin="lower", aspect="auto", extent=extent, **look)
+        ax.set_title(_text(str(title)))
+        ax.grid(False)
+        if index % columns == 0:
+            ax.set_ylabel("Beam" if one_user else f"{user}\nBeam")
+        if index + columns >= len(panels):
+            ax.set_xlabel("Delay (µs)")
+    for ax in axes[len(panels) :]:
+        ax.remove()
+    canvas.colorbar(image, ax=axes[: len(panels)], label="Power (dB)", shrink=0.85, aspect=15 * rows, pad=0.015)
+    return canvas
