@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from keras import ops
 
-from ..arrays import Array, to_numpy
+from ..arrays import Array, phasor, to_numpy
 from ..errors import CsiloopError
 from ..learned import Example, Learned
 from .base import Codec
@@ -128,7 +128,7 @@ class Autoencoder(Learned, Codec):
         return self.finish(self.centering.restore(streams, beams) if self.centering else streams, header)
 
     def _mirrored(self, streams: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Each stream as one of its equally likely mirror images, which multiplies the training users."""
+        """Each stream as one of its equally likely mirror images, at any phase, which multiplies the training users."""
         panel = self.panel
         images = streams.reshape(len(streams), panel.polarizations, panel.columns, panel.rows, -1).copy()
         conjugated, swapped, flipped = rng.random((3, len(streams))) < 0.5
@@ -137,7 +137,7 @@ class Autoencoder(Learned, Codec):
         images[swapped] = images[swapped, ::-1]
         if self.centered:  # otherwise the bearing is part of what there is to learn
             images[flipped] = images[flipped, :, ::-1]
-        return images.reshape(streams.shape)
+        return images.reshape(streams.shape) * phasor(rng.uniform(0, 2 * np.pi, (len(streams), 1, 1)))
 
 
 def _in_passes(function: Callable[[np.ndarray], np.ndarray], streams: np.ndarray) -> np.ndarray:

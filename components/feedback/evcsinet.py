@@ -34,7 +34,7 @@ class EVCsiNet(Autoencoder, PrecoderCodec):
         bits: int | None = None,
         blocks: int = 15,
         latents: int = 90,
-        width: int = 64,
+        width: int = 48,
         nested: bool = False,
         centered: bool = False,
     ) -> None:

@@ -11,6 +11,8 @@ from .eigenvectors import norms, phases, strongest_direction
 from .quantizers import MAX_GAUSSIAN_BITS, gaussian_quantizer
 
 _STRENGTH_BITS = 6
+# A direction comes with one real entry, whose imaginary part would sit on a quantiser's edge for rounding to decide.
+_EIGHTH_TURN = np.complex64(1j**0.5)
 
 
 def decibel_code(share: np.ndarray) -> np.ndarray:
@@ -39,7 +41,8 @@ class LowRankCode:
     free_phases: bool = False
 
     def __post_init__(self) -> None:
-        if not 1 <= self.components <= (most := min(self.rows, self.columns)):
+        most = min(self.rows, self.columns)
+        if not 1 <= self.components <= most:
             raise CsiloopError(
                 f"components must be 1 to {most} for a {self.rows}x{self.columns} report, not {self.components}"
             )
@@ -68,7 +71,7 @@ class LowRankCode:
             if basis_bits is None or aligns:
                 direction = strongest_direction(rest)
             if basis_bits is None:
-                wanted = np.abs(direction).astype(np.complex64) if aligns else direction.conj()
+                wanted = np.abs(direction).astype(np.complex64) if aligns else direction.conj() * _EIGHTH_TURN
                 basis_cells[:, component] = quantizer.quantize(wanted.view(np.float32) * (2 * self.columns) ** 0.5)
             basis = self._basis(basis_cells[:, component])
             if aligns:
