@@ -4,6 +4,7 @@ HDF5's own writes do not survive a kill. So the file is laid out once, whole and
 straight to their places, followed by a count. The fingerprint goes in last, and only then does the file get its name.
 """
 
+import functools
 import hashlib
 import itertools
 import os
@@ -14,16 +15,33 @@ from typing import BinaryIO
 
 import h5py
 import numpy as np
+from rich.console import Console
+from rich.progress import Progress
 
 from csiloop.components import CsiloopError
 
 from ..files import atomic_path
+from .base import Channels, Link
+from .paths import PathChannels
 from .store import FORMAT, VERSION, Header
 
 # Dataset name -> [user, ...], for a run of users.
 Block = dict[str, np.ndarray]
 
 BLOCK_BYTES = 2**25
+
+
+def datasets(channels: Channels, responses: bool) -> dict[str, Callable[[], np.ndarray]]:
+    """The datasets that hold these users, by name. Each is computed when it is called."""
+    links: tuple[Link, ...] = ("downlink", "uplink") if channels.has_uplink else ("downlink",)
+    made: dict[str, Callable[[], np.ndarray]] = {"delay_spread_s": lambda: channels.delay_spread_s.astype(float)}
+    for link in links:
+        if isinstance(channels, PathChannels) and not responses:
+            gains, delays_s = channels.paths(link)
+            made |= {f"{link}/gains": gains.copy, f"{link}/delays_s": delays_s.copy}
+        else:
+            made[f"{link}/response"] = functools.partial(channels.response, link)
+    return made
 
 
 def format_size(size_bytes: float) -> str:
@@ -38,6 +56,16 @@ def require_room(path: Path, size_bytes: float) -> None:
     free = shutil.disk_usage(next(folder for folder in path.resolve().parents if folder.exists())).free
     if size_bytes > free:
         raise CsiloopError(f"{path} needs about {format_size(size_bytes)}, and the disk has {format_size(free)} free")
+
+
+def user_runs(start: int, users: int, bytes_per_user: int, doing: str) -> Iterator[slice]:
+    """The users from `start` on, in runs that keep memory flat, with a progress bar on a terminal."""
+    step, console = max(1, BLOCK_BYTES // bytes_per_user), Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
+        bar = progress.add_task(doing, total=users, completed=start)
+        for first in range(start, users, step):
+            yield slice(first, min(first + step, users))
+            progress.advance(bar, step)
 
 
 def partial_path(path: Path, job: str) -> Path:

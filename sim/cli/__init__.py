@@ -10,7 +10,7 @@ import typer
 from csiloop.components import CsiloopError
 
 # Command name -> module, in the order of the help.
-COMMANDS = {"run": "run", "list": "list_", "show": "show", "plot": "plot", "train": "train"}
+COMMANDS = {"run": "run", "list": "list_", "show": "show", "plot": "plot", "generate": "generate", "import": "import_", "train": "train"}
 
 app = typer.Typer(
     help="Simulates channel-state feedback in FDD massive MIMO. Start with: csiloop run quickstart",

@@ -11,16 +11,18 @@ from pydantic import BaseModel
 from ..documents import Document
 from .csi_rs import is_nr_band
 
+_STILL_APPLY = ("channel.file", "channel.users", "channel.slots")
+
 
 def replaced_by_file(key: str) -> bool:
     """Whether a channel file leaves this dotted key with no effect."""
-    return key.partition(".")[0] in ("gnb", "carrier", "ue", "channel") and key not in ("channel.users", "channel.file")
+    return key.partition(".")[0] in ("gnb", "carrier", "ue", "channel") and key not in _STILL_APPLY
 
 
 def adopt_file(document: Mapping[str, Any]) -> Document:
     """The document with the panel, band, carriers and snapshots of its `channel.file`, and pilots that they allow.
 
-    `channel.users`, if it is there, caps the file's users.
+    `channel.users` and `channel.slots`, if they are there, cap the file's.
     """
     path = _table(document, "channel").get("file")
     if not isinstance(path, str | Path):
@@ -29,9 +31,9 @@ def adopt_file(document: Mapping[str, Any]) -> Document:
 
     file = open_channel_file(path)
     changes = {name: dict(table) for name, table in file.tables.items()} | {"csi_rs": {}, "srs": {}, "ssb": {}}
-    users = _table(document, "channel").get("users")
-    if users is not None:
-        changes["channel"]["users"] = min(users, len(file)) if isinstance(users, int) else users
+    for key in ("users", "slots"):
+        if (cap := _table(document, "channel").get(key)) is not None:
+            changes["channel"][key] = min(cap, changes["channel"][key]) if isinstance(cap, int) else cap
 
     ideal = str(_table(document, "csi_rs").get("mode")).lower() == "ideal"
     if file.content != "band":

@@ -1,0 +1,130 @@
+"""From a variable's own axes, as the user names them, to [user, time, rx, port, n]. Nothing is guessed."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from csiloop.components.errors import CsiloopError, unknown_name
+
+from .variables import Variable
+
+LAST_AXES = ("subcarrier", "delay", "path")
+_ORDER = ("_", "reim", "user", "time", "rx", "port", "angle", *LAST_AXES)
+_SYNONYMS = {
+    **dict.fromkeys(("sample", "batch", "ue"), "user"),
+    **dict.fromkeys(("snapshot", "slot"), "time"),
+    **dict.fromkeys(("frequency", "subband"), "subcarrier"),
+    **{"layer": "rx", "tx": "port", "beam": "angle", "tap": "delay", "re/im": "reim", "1": "_"},
+}
+
+
+class Axis(NamedTuple):
+    """`source` is the variable's axis that holds it, alone or packed with others."""
+
+    name: str
+    size: int
+    source: int
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A variable with named axes. Axes of one name merge, the first running slowest."""
+
+    label: str
+    variable: Variable
+    axes: tuple[Axis, ...]
+
+    def __str__(self) -> str:
+        return f"{self.label} [{', '.join(f'{axis.name} {axis.size}' for axis in self.axes)}]"
+
+    def has(self, name: str) -> bool:
+        return any(axis.name == name for axis in self.axes)
+
+    def size(self, *names: str) -> int:
+        return math.prod(axis.size for axis in self.axes if axis.name in names)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """[user, time, rx, port or angle, n]."""
+        return (*map(self.size, ("user", "time", "rx")), self.size("port", "angle"), self.size(*LAST_AXES))
+
+    def read(self, users: slice, offset: float = 0) -> np.ndarray:
+        """Some users, less `offset`, in `shape`'s order. A variable with one user gives that one for any."""
+        slowest = next((axis for axis in self.axes if axis.name == "user" and axis.size > 1), None)
+        sizes, first = [axis.size for axis in self.axes], 0
+        if slowest and slowest.size == self.variable.shape[slowest.source]:
+            inner = self.size("user") // slowest.size
+            rows = range(users.start // inner, -(-users.stop // inner))
+            values = self.variable.read((*[slice(None)] * slowest.source, slice(rows.start, rows.stop)))
+            sizes[self.axes.index(slowest)], first = len(rows), rows.start * inner
+        else:
+            values = self.variable.read(())
+        values = np.asarray(values, np.result_type(values.dtype, np.float32))
+        order = sorted(range(len(sizes)), key=lambda index: _ORDER.index(self.axes[index].name))
+        values = (values - offset if offset else values).reshape(sizes).transpose(order)
+        values = values.reshape(self.size("reim"), -1, *self.shape[1:])
+        values = values[:, users.start - first : users.stop - first] if slowest else values
+        if not self.has("reim"):
+            return np.ascontiguousarray(values[0])
+        joined = np.empty(values.shape[1:], np.result_type(values.dtype, np.complex64))
+        joined.real, joined.imag = values
+        return joined
+
+
+def name_axes(label: str, variable: Variable, text: str, ports: int) -> Layout:
+    """`text` names the axes in order, as in "user,rx,port,subcarrier". "reim:angle:delay=32" unpacks one axis."""
+    groups = [[_parse(word) for word in group.split(":")] for group in text.split(",")]
+    if variable.cell and not any(name == "user" for group in groups for name, _ in group):
+        groups.insert(0, [("user", None)])
+    shape, described = variable.shape, f"{label} has shape {list(variable.shape)}"
+    if variable.matlab:
+        shape = (*shape, *[1] * len(groups))[: max(len(groups), len(np.trim_zeros(np.array(shape) - 1, "b")))]
+    if len(shape) != len(groups):
+        raise CsiloopError(f"{described}, so it needs {len(shape)} axes, and {text!r} names {len(groups)}")
+
+    axes, usual = [], {"reim": 2, "_": 1}
+    for source, (group, length) in enumerate(zip(groups, shape, strict=True)):
+        known = usual | ({"port": ports, "angle": ports} if len(group) > 1 else {})
+        sizes = [size or known.get(name) for name, size in group]
+        rest, remainder = divmod(length, math.prod(size or 1 for size in sizes))
+        if remainder or sizes.count(None) > 1 or (None not in sizes and rest != 1):
+            wanted = " × ".join(f"{name} {size or '?'}" for (name, _), size in zip(group, sizes, strict=True))
+            raise CsiloopError(f"{described}, and its axis of {length} does not unpack into {wanted}; check the axes")
+        axes += [Axis(name, size or rest, source) for (name, _), size in zip(group, sizes, strict=True)]
+    return _checked(Layout(label, variable, tuple(axes)))
+
+
+def delay_axes(label: str, variable: Variable, gains: Layout) -> Layout:
+    """The delays' axes are those of the gains, less the antennas or the snapshots or both."""
+    lengths = [(source, size) for source, size in enumerate(variable.shape) if size > 1]
+    for without in (("rx", "port", "time"), ("rx", "port"), ("time",), ()):
+        kept = [axis for axis in gains.axes if axis.size > 1 and axis.name not in ("reim", *without)]
+        if [axis.size for axis in kept] == [size for _, size in lengths]:
+            axes = (Axis(axis.name, size, source) for axis, (source, size) in zip(kept, lengths, strict=True))
+            return _checked(Layout(label, variable, tuple(axes)))
+    raise CsiloopError(f"{label} has shape {list(variable.shape)}, which does not go with {gains}; give --delay-axes")
+
+
+def _parse(word: str) -> tuple[str, int | None]:
+    name, _, size = (part.strip().lower() for part in word.partition("="))
+    for spelling in (name, name.removesuffix("s")):
+        if (known := _SYNONYMS.get(spelling, spelling)) in _ORDER:
+            if size and not (size.isdecimal() and int(size)):
+                raise CsiloopError(f"the size in the axis {word!r} is not a positive whole number")
+            return known, int(size) if size else None
+    raise unknown_name("axis", name, _ORDER)
+
+
+def _checked(layout: Layout) -> Layout:
+    if layout.size("reim") > 2 or layout.size("_") > 1 or (layout.has("reim") and layout.size("reim") != 2):
+        raise CsiloopError(f"{layout} can have one reim axis, of length 2, and _ stands for an axis of length 1")
+    if layout.has("reim") and layout.variable.kind == "complex":
+        raise CsiloopError(f"{layout} is complex already, so it has no reim axis")
+    if sum(map(layout.has, LAST_AXES)) > 1 or (layout.has("port") and layout.has("angle")):
+        raise CsiloopError(f"{layout} can have only one of port and angle, and one of {', '.join(LAST_AXES)}")
+    for axis in layout.axes:
+        if axis.source in layout.variable.ragged and axis.name != "path":
+            raise CsiloopError(f"the cells of {layout} differ in their {axis.name} axis; only path counts may differ")
+    return layout

@@ -1,0 +1,91 @@
+"""What an import is told about the data, and the presets for well-known layouts."""
+
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from csiloop.components import Panel
+from csiloop.components.errors import CsiloopError, unknown_name
+
+from ...documents import validate
+from ...settings import AnyCase, Settings
+from ..settings import CarrierSettings
+from ..store import Content
+
+# The options that name a file's variables, or in Python hold the arrays themselves.
+ARRAYS = ("downlink", "uplink", "downlink_delays", "uplink_delays")
+
+_TAPS = {"axes": "user,reim:angle:delay", "panel": "1x32", "spacing_khz": 625, "content": "taps"}
+PRESETS: dict[str, dict[str, Any]] = {
+    "csinet": _TAPS | {"downlink": "HT", "offset": 0.5},
+    "dualnet": _TAPS | {"downlink": "Hur_down", "uplink": "Hur_up"},
+    "eigenvectors": {
+        "downlink": "W_train",
+        "axes": "user,subband:port:reim",
+        "panel": "2x8x2",
+        "spacing_khz": 720,
+        "content": "precoders",
+    },
+    "sionna": {"downlink": "a", "downlink_delays": "tau", "axes": "user,user,rx,user,port,path,time", "centered": True},
+    "quadriga": {"axes": "rx,port,subcarrier,time"},
+    "quadriga-paths": {"downlink": "coeff", "downlink_delays": "delay", "axes": "rx,port,path,time"},
+    "deepmimo": {"axes": "user,rx,port,subcarrier", "port_order": "pol,row,column"},
+}
+
+_PORT_ORDER = ("pol", "column", "row")
+
+
+def _panel(value: Any) -> Any:
+    if isinstance(value, Panel):
+        return value
+    if not (match := re.fullmatch(r"(\d+)[x×](\d+)(?:[x×](\d+))?", str(value).strip().lower())):
+        raise ValueError(f"write ROWSxCOLUMNS, or ROWSxCOLUMNSx2 if it is cross-polarised, not {value!r}")
+    return Panel(*(int(size) for size in match.groups("1")))
+
+
+def _port_order(value: Any) -> tuple[str, ...]:
+    words = tuple(word.strip() for word in str(value).lower().split(","))
+    words = words if "pol" in words else ("pol", *words)
+    if sorted(words) != sorted(_PORT_ORDER):
+        raise ValueError(f"list pol, column and row once each, the slowest first, not {value!r}")
+    return words
+
+
+class ImportOptions(Settings):
+    """docs/your-channels.md describes each."""
+
+    axes: str
+    panel: Annotated[Panel, BeforeValidator(_panel)]
+    spacing_khz: float = Field(ge=1, le=10_000)
+    uplink_axes: str | None = None
+    delay_axes: str | None = None
+    port_order: Annotated[tuple[str, ...], BeforeValidator(_port_order)] = _PORT_ORDER
+    subcarriers: int | None = Field(None, ge=2, le=65_536)
+    uplink_step: Literal[1, 2, 4] | None = None
+    downlink_ghz: float = CarrierSettings().downlink_ghz
+    uplink_ghz: float = CarrierSettings().uplink_ghz
+    slot_ms: float = Field(1, gt=0)
+    delay_unit: Annotated[Literal["s", "us", "ns"], AnyCase] = "s"
+    centered: bool = False
+    align_delays: bool = False
+    conjugate: bool = False
+    offset: float = 0
+    content: Annotated[Content, AnyCase] = "band"
+    keep_duplicates: bool = False
+
+
+def preset_values(preset: str | None) -> dict[str, Any]:
+    if preset is not None and preset.lower() not in PRESETS:
+        raise unknown_name("preset", preset, PRESETS)
+    return dict(PRESETS[preset.lower()]) if preset else {}
+
+
+def checked_options(values: dict[str, Any]) -> ImportOptions:
+    examples = {"axes": "--axes user,rx,port,subcarrier", "spacing_khz": "--spacing-khz 15", "panel": "--panel 4x8"}
+    missing = [key for key in examples if key not in values]
+    if missing and values.keys() <= ImportOptions.model_fields.keys():
+        raise CsiloopError(
+            f"the import needs {', '.join(missing)}, as in {' '.join(map(examples.__getitem__, missing))}"
+        )
+    return validate(ImportOptions, values)
