@@ -1,24 +1,25 @@
 """Precoded DM-RS, and the UE's estimate of its channel from them within each PRG.
 
-The pattern is TS 38.211's type 2 on two symbols: three CDM groups, each on two pairs of subcarriers in a resource
-block, with covers over time and frequency. No data shares those symbols, so each group is sent 4.77 dB stronger.
+The pattern is TS 38.211's type 1 on two symbols: two CDM groups on alternate subcarriers, with covers over the two
+symbols and over pairs of a group's subcarriers. No data shares those symbols, so each group is sent 3 dB stronger.
 """
 
 import functools
 
 import numpy as np
 
-from csiloop.components.arrays import phasor, power
+from csiloop.components.arrays import adjoint, phasor
 from csiloop.components.grid import PREFIX_FRACTION
 
 from .settings import DMRS_PORTS, DMRS_SYMBOLS
 
-_GROUPS = 3
+_GROUPS = 2
 # The power gathered by despreading a pair of subcarriers on both symbols.
 _SPREADING_GAIN = 2 * DMRS_SYMBOLS * _GROUPS
-_PAIR_STEP = 2 * _GROUPS
+# The subcarriers from one despread pair to the next.
+PAIR_STEP = 2 * _GROUPS
 # The UE has a Wiener filter for each of these RMS delay spreads, in symbols, with a two-sided exponential profile.
-_SPREADS = PREFIX_FRACTION * 2.0 ** np.arange(-9, 1)
+_SPREADS = PREFIX_FRACTION * 2.0 ** np.arange(-9, 0.1, 0.5)
 # A wideband PRG is filtered in pieces of eight resource blocks.
 _WIDEST_FILTER = 96
 
@@ -27,74 +28,75 @@ _WIDEST_FILTER = 96
 def port_patterns(band: int) -> np.ndarray:
     """What each port sends before the common sequence, [port, symbol, subcarrier]; frequency covers are used last."""
     port, symbol, subcarrier = np.ogrid[:DMRS_PORTS, :DMRS_SYMBOLS, :band]
-    cover = (-1) ** (port // _GROUPS % 2 * symbol + port // (DMRS_SYMBOLS * _GROUPS) * subcarrier)
-    return (np.sqrt(_GROUPS) * cover * (subcarrier // 2 % _GROUPS == port % _GROUPS)).astype(np.float32)
+    cover = (-1) ** (port // _GROUPS % 2 * symbol + port // (DMRS_SYMBOLS * _GROUPS) * (subcarrier // _GROUPS))
+    return (np.sqrt(_GROUPS) * cover * (subcarrier % _GROUPS == port % _GROUPS)).astype(np.float32)
 
 
 def estimate_channel(received: np.ndarray, port: int, width: int, noise_var: float) -> tuple[np.ndarray, float]:
     """One port's channel [rx, subcarrier] in PRGs of `width` subcarriers, and the variance of its error.
 
-    `received` [rx, symbol, subcarrier] has had the sequence removed. The UE knows its noise level, and measures the
-    layer's power, mean delay and delay spread from the DM-RS themselves.
+    `received` [rx, symbol, subcarrier] has had the sequence removed. The UE knows its noise level. It takes the mean
+    delay from the DM-RS, and then the filter that promises the least error on them.
     """
     rx, _, band = received.shape
     group, width, noise_var = port % _GROUPS, min(width, _WIDEST_FILTER), noise_var / _SPREADING_GAIN
     matched = (received * port_patterns(band)[port]).sum(axis=1) / _SPREADING_GAIN
 
     def despread(tones: np.ndarray) -> np.ndarray:
-        return tones.reshape(rx, -1, _GROUPS, 2)[:, :, group].sum(axis=-1)
+        return tones[:, group::_GROUPS].reshape(rx, -1, 2).sum(axis=-1)
 
-    strength, turn, spread = _profile(despread(matched), _PAIR_STEP, width, noise_var)
-    ramp = phasor((turn * np.arange(band)).astype(np.float32))
+    ramp = phasor(_turn(_whole_prgs(despread(matched), width)) / PAIR_STEP * np.arange(band, dtype=np.float32))
     pairs = despread(matched * ramp.conj())
-    whole = (band - band % width) // _PAIR_STEP
+    errors, strength = _filter_errors(_whole_prgs(pairs, width), noise_var, noise_var)
+    whole = (band - band % width) // PAIR_STEP
     parts = []
     for some, size in ((pairs[:, :whole], width), (pairs[:, whole:], band % width)):
         if size:
-            basis, strengths, synthesis = (factor[spread] for factor in _wiener_factors(group, size))
+            basis, strengths, synthesis = (factor[errors.argmin()] for factor in _wiener_factors(group, size))
             wiener = (basis / (strengths + noise_var / strength)) @ synthesis.T
             parts.append((some.reshape(-1, len(wiener)) @ wiener.astype(np.complex64)).reshape(rx, -1))
-    return np.concatenate(parts, axis=1) * ramp, float(_wiener_error(strength, spread, width, noise_var))
+    return np.concatenate(parts, axis=1) * ramp, max(float(errors.min()), noise_var / width)
 
 
-def expected_error(channel: np.ndarray, step: int, width: int, noise_var: np.ndarray) -> np.ndarray:
-    """The error variance of `estimate_channel`, [...], for a channel [rx, ..., tone] on every `step`-th subcarrier."""
-    width = min(width, _WIDEST_FILTER)
-    strength, _, spread = _profile(channel, step, width, 0)
-    return _wiener_error(strength, spread, width, noise_var / _SPREADING_GAIN)
+def expected_error(channel: np.ndarray, width: int, noise_var: np.ndarray) -> np.ndarray:
+    """The error variance of `estimate_channel`, [...], for a channel [rx, ..., tone] on every `PAIR_STEP`-th tone."""
+    pairs = _whole_prgs(channel, min(width, _WIDEST_FILTER))
+    pairs = pairs * phasor(-_turn(pairs)[..., None, None] * np.arange(pairs.shape[-1], dtype=np.float32))
+    return _filter_errors(pairs, noise_var / _SPREADING_GAIN, 0)[0].min(axis=-1)
 
 
-def _profile(samples: np.ndarray, step: int, width: int, noise_var: float) -> tuple[np.ndarray, ...]:
-    """[rx, ..., sample] -> power, phase turn per subcarrier and index into `_SPREADS`, from neighbours in one PRG."""
-    inside = np.arange(1, samples.shape[-1]) % (width // step) > 0
-    earlier, later = samples[..., :-1][..., inside], samples[..., 1:][..., inside]
-    lagged = np.vecdot(earlier, later).mean(axis=0) / inside.sum()
-    mean_power = (power(earlier) + power(later)).mean(axis=(0, -1)) / 2
-    strength = np.maximum(mean_power - noise_var, noise_var / 10 + 1e-20)
-    distances = np.abs(np.abs(lagged / strength)[..., None] - _correlation(_SPREADS * step))
-    return strength, np.angle(lagged) / step, distances.argmin(axis=-1)
+def _whole_prgs(pairs: np.ndarray, width: int) -> np.ndarray:
+    """[rx, ..., pair] -> [..., rx · prg, pair], without a short last PRG."""
+    count = width // PAIR_STEP
+    return np.moveaxis(pairs[..., : pairs.shape[-1] // count * count], 0, -2).reshape(*pairs.shape[1:-1], -1, count)
 
 
-def _correlation(spread_times_lag: np.ndarray) -> np.ndarray:
-    return 1 / (1 + 2 * (np.pi * spread_times_lag) ** 2)
+def _turn(pairs: np.ndarray) -> np.ndarray:
+    """The mean phase step between pairs, read so that three quarters of its range are positive delays."""
+    return np.angle(1j * np.vecdot(pairs[..., :-1], pairs[..., 1:]).sum(axis=-1)) - np.pi / 2
+
+
+def _filter_errors(pairs: np.ndarray, noise_var: np.ndarray | float, present: float) -> tuple[np.ndarray, np.ndarray]:
+    """Each filter's mean squared error [..., spread] under `noise_var` (Stein's estimate), and the power [...].
+
+    `pairs` [..., prg, pair] hold noise of variance `present`.
+    """
+    count = pairs.shape[-1]
+    basis, strengths, _ = _wiener_factors(0, count * PAIR_STEP)
+    covariance = (adjoint(pairs) @ pairs).real / pairs.shape[-2]
+    energies = np.tensordot(covariance, basis[:, :, None] * basis[:, None], [(-2, -1), (1, 2)]) - present
+    strength = np.maximum(energies[..., 0, :].mean(axis=-1), present / 10 + 1e-20)
+    noise = np.asarray(noise_var)[..., None, None]
+    kept = 1 - noise / (strength[..., None, None] * strengths + noise)
+    return (energies * (1 - kept) ** 2 + noise * kept**2).mean(axis=-1), strength
 
 
 @functools.cache
 def _wiener_factors(group: int, width: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """For each spread: the pairs' eigenvectors [pair, mode], eigenvalues [mode] and responses [subcarrier, mode]."""
     tones = np.arange(width)
-    correlation = _correlation(_SPREADS[:, None, None] * np.subtract.outer(tones, tones))
-    first = tones[2 * group :: _PAIR_STEP]
-    with_pairs = (correlation[..., first] + correlation[..., first + 1]) / 2
-    strengths, basis = np.linalg.eigh((with_pairs[:, first] + with_pairs[:, first + 1]) / 2)
+    correlation = 1 / (1 + 2 * (np.pi * _SPREADS[:, None, None] * np.subtract.outer(tones, tones)) ** 2)
+    first = tones[group::PAIR_STEP]
+    with_pairs = (correlation[..., first] + correlation[..., first + _GROUPS]) / 2
+    strengths, basis = np.linalg.eigh((with_pairs[:, first] + with_pairs[:, first + _GROUPS]) / 2)
     return basis, np.maximum(strengths, 0), with_pairs @ basis
-
-
-def _wiener_error(strength: np.ndarray, spread: np.ndarray, width: int, noise_var: np.ndarray | float) -> np.ndarray:
-    """The posterior variance, as a mean over subcarriers and CDM groups."""
-    explained = 0
-    for group in range(_GROUPS):
-        _, strengths, synthesis = _wiener_factors(group, width)
-        noise_share = np.asarray(noise_var / strength)[..., None]
-        explained += (np.mean(synthesis**2, axis=1)[spread] / (strengths[spread] + noise_share)).sum(axis=-1)
-    return strength * np.maximum(1 - explained / _GROUPS, 1e-9)

@@ -17,8 +17,8 @@ from .qam import demodulate, modulate
 from .settings import DMRS_SYMBOLS, SUBCARRIERS_PER_RB, LinkSettings
 from .transport import transport_format
 
-# The tables see three evenly spaced subcarriers of each resource block.
-TONE_STEP = 4
+# The tables see three evenly spaced subcarriers of each resource block, as DM-RS do.
+TONE_STEP = dmrs.PAIR_STEP
 TABLE_TONES = slice(TONE_STEP // 2, None, TONE_STEP)
 # The UE measures interference over two resource blocks, which never straddle a PRG's edge.
 _WINDOW = 2 * SUBCARRIERS_PER_RB
@@ -80,7 +80,7 @@ def _estimate(pilots: np.ndarray, ports: np.ndarray, width: int, noise_var: floa
     band = pilots.shape[-1]
     estimates, errors = zip(*(dmrs.estimate_channel(pilots, port, width, noise_var) for port in ports), strict=True)
     channel = np.stack(estimates, axis=1)
-    # Each group fills a third of the elements at three times the power, so the residue has the data's covariance.
+    # Each group fills half of the elements at twice the power, so the residue has the data's covariance.
     residue = pilots - product(channel[:, :, None], dmrs.port_patterns(band)[ports, None])[:, 0]
     covariance = _window_means(product(residue, hermitian(residue)) / DMRS_SYMBOLS, _WINDOW)
     return channel, np.repeat(_precision(covariance, sum(errors)), _WINDOW, axis=-1)[..., :band]
@@ -105,8 +105,10 @@ def slot_sinrs(arrived: np.ndarray, noise_vars: np.ndarray, link: LinkSettings) 
     if _knows_channel(link):
         return sinrs(mmse_errors(own, _precision(leak, noise))[1])
     tones, window = arrived.shape[-1], _WINDOW // TONE_STEP
-    errors = dmrs.expected_error(own, TONE_STEP, link.prg_subcarriers(tones * TONE_STEP), noise[..., 0])
+    errors = dmrs.expected_error(own, link.prg_subcarriers(tones * TONE_STEP), noise[..., 0])
     precision = _precision(_window_means(leak, window), noise + errors.sum(axis=0)[..., None])
+    # Weights and soft bits that rest on a covariance from N samples lose about 1/N of the SINR per UE antenna.
+    precision *= 1 - len(own) / (DMRS_SYMBOLS * _WINDOW)
     return sinrs(mmse_errors(own, np.repeat(precision, window, axis=-1)[..., :tones])[1])
 
 

@@ -1,6 +1,6 @@
 """BLER and throughput as scores of a study, for any chain."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
@@ -24,9 +24,10 @@ _MIN_USERS = 32
 class _LinkScore(Score):
     tables = ("link",)
     max_users = 32
+    fewest_reports: ClassVar[int] = 1
 
     def check(self, setup: "Setup") -> None:
-        Timeline.plan(setup, setup.link)
+        Timeline.plan(setup, setup.link, self.fewest_reports)
         if setup.link.rank > min(setup.ue.antennas, setup.gnb.panel.ports):
             raise CsiloopError(f"link.rank {setup.link.rank} needs as many UE antennas and ports")
 
@@ -34,7 +35,9 @@ class _LinkScore(Score):
         return setup.link.users
 
     def snapshots(self, setup: "Setup") -> int:
-        return Timeline.plan(setup, setup.link).slots.size // 2 + 1
+        # Each slot's channel is kept too, on a quarter of the subcarriers.
+        timeline = Timeline.plan(setup, setup.link)
+        return len(timeline.reports) + timeline.slots.size // 16
 
 
 class Bler(_LinkScore):
@@ -59,6 +62,9 @@ class Bler(_LinkScore):
 
 class Throughput(_LinkScore):
     """The adaptive downlink. Each user's figure is multiplied by `link.users`, so that the mean is the cell's."""
+
+    # The outer loop settles by replaying the run. On fewer reports it would learn each one's true SINR.
+    fewest_reports = 8
 
     def measure(self, trial: "Trial", metrics: set[str]) -> dict[str, Samples]:
         from .throughput import Reports, deliver

@@ -9,7 +9,7 @@ from ..settings import AnyCase, Settings
 SUBCARRIERS_PER_RB = 12
 SYMBOLS_PER_SLOT = 14
 DMRS_SYMBOLS = 2
-DMRS_PORTS = 12
+DMRS_PORTS = 8
 
 
 class LinkSettings(Settings):

@@ -18,19 +18,21 @@ def spectral_efficiency(
     subbands: np.ndarray | None = None,
     seed: int = 0,
     user_ids: np.ndarray | None = None,
+    interference: np.ndarray | float = 0.0,
 ) -> np.ndarray:
     """bit/s/Hz, [user]: each user's rate times `link.users`, so that the mean is the cell's sum rate.
 
     `truth` is [user, rx, port, subcarrier] at unit mean power. `held` is an estimate of it at any scale, or precoders
     [user, layer, port, subband] with `subbands` [subcarrier]. Each run of `link.users` users is served together, at
     `link.rank` layers each, and users left over score NaN. The UE has an ideal MMSE-IRC receiver. `seed` and
-    `user_ids` decide the `random` precoder.
+    `user_ids` decide the `random` precoder. `interference` [user] adds to the noise, per unit of transmit power.
     """
     count, rx, ports, band = truth.shape
     if link.rank > min(rx, ports, held.shape[1]):
         raise CsiloopError(f"link.rank {link.rank} needs as many UE antennas, ports and reported layers")
     snr = 10 ** (link.snr_db / 10)
     user_ids = np.arange(count) if user_ids is None else user_ids
+    noise_vars = np.broadcast_to(1 / snr + interference, count)
     rates = np.full(count, np.nan)
     served = count - count % link.users
     step = link.users * max(1, _ENTRIES_PER_PASS // (link.users * truth[0].size))
@@ -44,7 +46,8 @@ def spectral_efficiency(
         # No CQI is reported here, so the regulariser assumes the full array gain for everyone.
         precoders = precode(link.precoder, scale_modes(modes, ranks, snr * ports), ranks, link.rank)
         channel = PrgChannel(truth[some].reshape(-1, link.users, 1, rx, ports, band), link.prg_subcarriers(band))
-        own, interference = own_and_interference(channel.through(precoders).astype(np.complex128))
-        layer_sinrs = sinrs(mmse_errors(own, loaded_inverse(interference, 1 / snr))[1])
+        own, leak = own_and_interference(channel.through(precoders).astype(np.complex128))
+        precision = loaded_inverse(leak, noise_vars[some].reshape(-1, link.users, 1, 1))
+        layer_sinrs = sinrs(mmse_errors(own, precision)[1])
         rates[some] = link.users * np.log2(1 + layer_sinrs).sum(axis=0).mean(axis=-1).ravel()
     return rates

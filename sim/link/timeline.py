@@ -30,14 +30,14 @@ class Timeline:
         return np.add.outer(self.reports, self.delay + np.arange(self.reports.step))
 
     @classmethod
-    def plan(cls, system: System, link: LinkSettings) -> Self:
+    def plan(cls, system: System, link: LinkSettings, fewest_reports: int = 1) -> Self:
         period, delay = (_snapshots(system, key, link) for key in ("report_period_ms", "report_delay_ms"))
         first, width = system.report_slots.start, system.carrier.width
         reports = range(first, system.channel.slots - delay - period + 1, period)
-        if not reports:
+        if len(reports) < fewest_reports:
             raise CsiloopError(
-                f"a report every {link.report_period_ms:g} ms with {link.report_delay_ms:g} ms of delay needs"
-                f" channel.slots of at least {first + delay + period}, not {system.channel.slots}"
+                f"channel.slots must be at least {first + delay + fewest_reports * period}, not {system.channel.slots},"
+                f" to hold {fewest_reports} × link.report_period_ms after link.report_delay_ms"
             )
         band = width - width % SUBCARRIERS_PER_RB
         if not band:

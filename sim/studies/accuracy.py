@@ -94,5 +94,6 @@ class SpectralEfficiency(PerReport):
     def measure_report(self, trial: "Trial", slot: int, csi: "Csi", metrics: set[str]) -> Measured:
         setup, truth = trial.setup, trial.sounding(slot).truth
         subbands = None if csi.precoders is None else trial.chain.subbands
-        rates = spectral_efficiency(truth, csi.held, setup.link, subbands, setup.seed, trial.channels.user_ids)
+        late = trial.for_system("late", lambda: trial.channels.prefix_interference("downlink")) if setup.is_nr else 0.0
+        rates = spectral_efficiency(truth, csi.held, setup.link, subbands, setup.seed, trial.channels.user_ids, late)
         yield "spectral_efficiency", rates

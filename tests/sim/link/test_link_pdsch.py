@@ -1,0 +1,89 @@
+"""DM-RS, the receiver and the true channel, against closed forms and Sionna's equaliser."""
+
+import numpy as np
+import pytest
+from sionna.phy.mimo import lmmse_equalizer
+
+from csiloop.components import Panel
+from csiloop.sim.channels.paths import PathChannels, Paths
+from csiloop.sim.channels.settings import CarrierSettings
+from csiloop.sim.link import dmrs, pdsch
+from csiloop.sim.link.air import Air
+from csiloop.sim.link.settings import LinkSettings
+from csiloop.sim.link.tables import bler_table
+from csiloop.sim.link.timeline import Timeline
+from csiloop.sim.seeding import complex_normal
+
+BAND = 132
+
+
+def one_path_air(delay_s, ports=8):
+    """One user with unit gain on every port, and its MRT precoders."""
+    paths = Paths(np.ones((1, 1, 1, ports, 1), np.complex64), np.array([[delay_s]]))
+    ids, carrier = np.zeros(1, int), CarrierSettings(resource_blocks=BAND // 12)
+    channels = PathChannels(Panel(1, ports), carrier, np.zeros(1), ids, np.zeros(1), paths, None)
+    precoders = np.full((1, 1, 6, 1, 1, ports), ports**-0.5, np.complex64)
+    return Air(channels, Timeline(range(1), 0, BAND, 10 * BAND, 1e3), 1, 24), precoders
+
+
+@pytest.mark.parametrize("snr_db", [-3, 12])
+@pytest.mark.parametrize("ports", [1, 8])
+def test_the_measured_snr_is_the_one_asked_for_times_the_array_gain(monkeypatch, snr_db, ports):
+    air, precoders = one_path_air(1e-6, ports)
+    link, seen = LinkSettings(receiver="ideal"), {"sent": [], "heard": []}
+    modulate, demodulate = pdsch.modulate, pdsch.demodulate
+    monkeypatch.setattr(pdsch, "modulate", lambda *args: seen["sent"].append(modulate(*args)) or seen["sent"][-1])
+    monkeypatch.setattr(pdsch, "demodulate", lambda *args: seen["heard"].append(args[0]) or demodulate(*args))
+    noise_vars, arrived = air.noise_vars(precoders, snr_db)[0], air.on_all_tones(precoders, 0, 0)[0]
+    for seed in range(10):
+        pdsch.send_slot(arrived, np.array([1]), [4], noise_vars[0], link, [np.random.default_rng(seed)])
+    measured_db = -10 * np.log10(np.mean(np.abs(np.subtract(seen["heard"], seen["sent"])) ** 2))
+    assert measured_db == pytest.approx(snr_db + 10 * np.log10(ports), abs=0.1)
+    sinrs = pdsch.slot_sinrs(air.on_table_tones(precoders), noise_vars, link)
+    np.testing.assert_allclose(sinrs, ports * 10 ** (snr_db / 10), rtol=1e-4)
+
+
+def test_a_path_past_the_prefix_interferes_with_its_beamforming_gain():
+    air, precoders = one_path_air(10e-6)
+    kept = (1 - (10e-6 - 144 / 2048 / 15e3) * 15e3) ** 2
+    noise_vars = air.noise_vars(precoders, 30)[0]
+    sinrs = pdsch.slot_sinrs(air.on_table_tones(precoders), noise_vars, LinkSettings(receiver="ideal"))
+    np.testing.assert_allclose(sinrs, 8 * kept / (8 * (1 - kept) + 1e-3), rtol=1e-4)
+
+
+def test_the_dmrs_ports_are_orthogonal_and_keep_the_symbols_power():
+    patterns = dmrs.port_patterns(12).reshape(8, -1)
+    np.testing.assert_allclose(patterns @ patterns.T, 24 * np.eye(8), atol=1e-5)
+
+
+@pytest.mark.parametrize("port", [0, 3, 5])
+@pytest.mark.parametrize("width", [24, 48])
+def test_estimates_stay_inside_each_prg_and_have_the_expected_error(port, width):
+    rng, band, noise_var = np.random.default_rng(port), 12 * 101, 0.01
+    turns = 15e3 * rng.exponential(0.5e-6, (12, 1)) * np.arange(band)
+    channel = complex_normal(rng, (2, 12)) @ np.exp(-2j * np.pi * turns) / 12**0.5
+    # Each PRG has a precoder of its own, so the channel jumps at every edge.
+    channel = (channel * np.exp(2j * np.pi * rng.random(101))[np.arange(band) // width]).astype(np.complex64)
+    received = channel[:, None] * dmrs.port_patterns(band)[port] + complex_normal(rng, (2, 2, band)) * noise_var**0.5
+    error = np.mean(np.abs(dmrs.estimate_channel(received, port, width, noise_var)[0] - channel) ** 2)
+    assert error < noise_var / 8
+    assert error == pytest.approx(dmrs.expected_error(channel[:, 2::4], width, np.array(noise_var)), rel=0.3)
+
+
+def test_sinrs_equal_those_of_sionnas_equalizer():
+    arrived = complex_normal(np.random.default_rng(0), (1, 2, 4, 2, 2, 1, 9))
+    sinrs = pdsch.slot_sinrs(arrived, np.full((1, 2), 0.1), LinkSettings(receiver="ideal"))
+    own, other = (arrived[0, 1, :, sender, :, 0].transpose(2, 0, 1) for sender in (1, 0))
+    covariance = other @ other.conj().swapaxes(1, 2) + 0.1 * np.eye(4, dtype=np.complex64)
+    noise_vars = lmmse_equalizer(np.zeros((9, 4), np.complex64), own, covariance)[1].numpy()
+    np.testing.assert_allclose(sinrs[:, 0, 1, 0].T, 1 / noise_vars, rtol=1e-3)
+
+
+def test_irc_rejects_an_interferer_that_it_measures_from_the_dmrs():
+    arrived = np.zeros((2, 2, 2, 1, BAND), np.complex64)
+    arrived[0, :, 0], arrived[0, 0, 1] = 1, 10  # User 0 hears the other user 20 dB louder, on one antenna.
+    arrived[1, :, :, 0] = np.array([[10, 1], [10, 1]])[..., None]  # User 1 hears both from one direction.
+    noise_vars = np.full(2, 10 ** (-(bler_table(10 * BAND).needed_db(0.1)[4] + 2) / 10))
+    rngs = [np.random.default_rng(user) for user in range(2)]
+    for _ in range(5):
+        assert list(pdsch.send_slot(arrived, np.array([1, 1]), [4, 4], noise_vars, LinkSettings(), rngs)) == [1, 0]
