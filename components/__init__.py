@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from .feedback.base import ChannelCodec, Codec, PrecoderCodec
     from .functions import numpy_codec, numpy_upsampler
     from .learned import Example, Learned
+    from .networks import KerasCodec, KerasUpsampler
     from .upsamplers.base import Observation, Upsampler
 
 _NEEDS_KERAS = {
@@ -23,6 +24,8 @@ _NEEDS_KERAS = {
     "Codec": ".feedback.base",
     "PrecoderCodec": ".feedback.base",
     "Example": ".learned",
+    "KerasCodec": ".networks",
+    "KerasUpsampler": ".networks",
     "Learned": ".learned",
     "Observation": ".upsamplers.base",
     "Upsampler": ".upsamplers.base",
@@ -37,6 +40,8 @@ __all__ = [
     "Codec",
     "CsiloopError",
     "Example",
+    "KerasCodec",
+    "KerasUpsampler",
     "Learned",
     "Observation",
     "Panel",

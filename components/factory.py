@@ -3,9 +3,9 @@
 import importlib
 import inspect
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from .catalog import CODECS, UPSAMPLERS
 from .checkpoint import read_checkpoint, shipped_checkpoints
@@ -17,9 +17,12 @@ if TYPE_CHECKING:
     from .feedback.base import Codec
     from .upsamplers.base import Upsampler
 
+# A built-in name, an import path, a class, or a plain function that upsamples.
+Named: TypeAlias = str | Callable[..., Any]
+
 
 def make_codec(
-    name: str | type, panel: Panel, frequencies: int, checkpoint: str | Path | None = None, **options: Any
+    name: Named, panel: Panel, frequencies: int, checkpoint: str | Path | None = None, **options: Any
 ) -> "Codec":
     """A codec for reports of `frequencies` pilots or subbands.
 
@@ -30,51 +33,58 @@ def make_codec(
 
 
 def make_upsampler(
-    name: str | type, panel: Panel, grid: PilotGrid, checkpoint: str | Path | None = None, **options: Any
+    name: Named, panel: Panel, grid: PilotGrid, checkpoint: str | Path | None = None, **options: Any
 ) -> "Upsampler":
     """An upsampler for a pilot grid. `name` and `checkpoint` are as in `make_codec`."""
     return _make("upsampler", name, (panel, grid), checkpoint, options)
 
 
-def method_class(kind: str, name: str | type) -> type:
+def method_class(kind: str, name: Named) -> type:
     """The class behind a "codec" or "upsampler" name. Calling it gives a layer without trained weights."""
-    if isinstance(name, type):
-        return name
-    catalog, package = (CODECS, "feedback") if kind == "codec" else (UPSAMPLERS, "upsamplers")
-    if ":" in name:
-        location = name
-    elif name.lower() in catalog:
-        location = f"{__package__}.{package}.{catalog[name.lower()].location}"
-    else:
-        raise unknown_name(kind, name, catalog)
-    module, _, attribute = location.partition(":")
-    # Unlike `python`, an installed command does not look in the working directory by itself.
-    if ":" in name and str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))
-    try:
-        found = getattr(importlib.import_module(module), attribute)
-    except (ImportError, AttributeError, TypeError, ValueError) as error:
-        raise CsiloopError(f"cannot import {name!r} as module:Class: {error}") from error
+    found = _imported(kind, name) if isinstance(name, str) else name
     if kind == "upsampler" and inspect.isfunction(found):
         from .functions import numpy_upsampler
 
         return numpy_upsampler(found)
     if not isinstance(found, type):
-        raise CsiloopError(f"{kind} {name!r} is not a class; `numpy_codec` makes a codec's from two functions")
+        raise CsiloopError(f"{kind} {import_path(name)} is not a class; `numpy_codec` makes one from two functions")
     return found
 
 
-def method_name(name: str | type) -> str:
+def _imported(kind: str, name: str) -> Any:
+    catalog, package = (CODECS, "feedback") if kind == "codec" else (UPSAMPLERS, "upsamplers")
+    if ":" in name:
+        location = name
+        # Unlike `python`, an installed command does not look in the working directory by itself.
+        add_import_folder(Path.cwd())
+    elif name.lower() in catalog:
+        location = f"{__package__}.{package}.{catalog[name.lower()].location}"
+    else:
+        raise unknown_name(kind, name, catalog)
+    module, _, attribute = location.partition(":")
+    try:
+        return getattr(importlib.import_module(module), attribute)
+    except (ImportError, AttributeError, TypeError, ValueError) as error:
+        raise CsiloopError(f"cannot import {name!r} as module:Class: {error}") from error
+
+
+def add_import_folder(folder: Path) -> None:
+    """Lets import paths find the modules in `folder`, after every installed one."""
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))
+
+
+def method_name(name: Named) -> str:
     """The name under which checkpoints record a method: a built-in's own, or else its class's."""
-    return name.__name__ if isinstance(name, type) else name.partition(":")[2] or name.lower()
+    return (name.partition(":")[2] or name.lower()) if isinstance(name, str) else name.__name__
 
 
-def import_path(name: str | type) -> str:
+def import_path(name: Named) -> str:
     """How a scenario, a recipe or a command names a method."""
-    return f"{name.__module__}:{name.__name__}" if isinstance(name, type) else name
+    return name if isinstance(name, str) else f"{name.__module__}:{name.__name__}"
 
 
-def check_options(name: str | type, cls: type, options: Iterable[str]) -> None:
+def check_options(name: Named, cls: type, options: Iterable[str]) -> None:
     """Refuses an option that the constructor does not take."""
     known = list(inspect.signature(cls).parameters)[2:]
     for option in options:
@@ -83,7 +93,7 @@ def check_options(name: str | type, cls: type, options: Iterable[str]) -> None:
 
 
 def _make(
-    kind: str, name: str | type, system: tuple[Any, Any], checkpoint: str | Path | None, options: dict[str, Any]
+    kind: str, name: Named, system: tuple[Any, Any], checkpoint: str | Path | None, options: dict[str, Any]
 ) -> Any:
     from .learned import Learned
 
@@ -118,7 +128,7 @@ def _make(
 class NoCheckpointError(CsiloopError):
     """No checkpoint fits. A study catches this to put its own scenario into the training command."""
 
-    def __init__(self, name: str | type, reason: str, command: str | None = None) -> None:
+    def __init__(self, name: Named, reason: str, command: str | None = None) -> None:
         self.name, self.reason = name, reason
         if import_path(name).startswith("__main__:"):  # no other process can import a script's own class
             command = f"csiloop.sim.train({method_name(name)}, scenario=scenario)"

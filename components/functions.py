@@ -3,6 +3,7 @@
 A function asks for what it needs by the names of its parameters. Its other parameters are the method's options.
 """
 
+import copy
 import functools
 import inspect
 from collections.abc import Callable, Collection, Mapping
@@ -14,6 +15,7 @@ from .arrays import to_numpy
 from .catalog import Reports
 from .errors import CsiloopError, unknown_name
 from .feedback.base import ChannelCodec, Codec, PrecoderCodec
+from .feedback.eigenvectors import unit_norm
 from .upsamplers.base import Observation, Upsampler
 
 Function = Callable[..., np.ndarray]
@@ -33,7 +35,8 @@ def numpy_upsampler(function: Function) -> type[Upsampler]:
 
     def upsample(self: Any, observation: Observation) -> np.ndarray:
         arrays = {name: None if x is None else to_numpy(x) for name, x in observation._asdict().items()}
-        return _call(function, arrays["pilots"], arrays | self.arguments | {"panel": self.panel, "grid": self.grid})
+        band = _call(function, arrays["pilots"], arrays | self.arguments | {"panel": self.panel, "grid": self.grid})
+        return _checked(function, band, (*observation.pilots.shape[:3], self.grid.subcarriers))
 
     members = {"upsample": upsample, "needs_uplink": "uplink" in inspect.signature(function).parameters}
     return _class(Upsampler, function.__name__, function, __init__, options, members)
@@ -64,11 +67,16 @@ def numpy_codec(
     def known(self: Any) -> dict[str, Any]:
         return self.arguments | {"panel": self.panel, "shape": (self.streams, self.panel.ports, self.frequencies)}
 
+    def from_bits(self: Any, bits: np.ndarray, uplink: np.ndarray | None) -> np.ndarray:
+        report = _call(decode, bits, known(self) | {"uplink": uplink})
+        report = _checked(decode, report, (len(bits), *known(self)["shape"]))
+        return unit_norm(report) if reports == "precoders" else report
+
     members = {
         "needs_uplink": "uplink" in inspect.signature(decode).parameters,
         "num_bits": property(lambda self: self.report_bits),
         "to_bits": lambda self, report: _call(encode, report, known(self)),
-        "from_bits": lambda self, bits, uplink: _call(decode, bits, known(self) | {"uplink": uplink}),
+        "from_bits": from_bits,
     }
     return _class(bases[reports], name or encode.__name__, encode, __init__, options, members)
 
@@ -90,9 +98,17 @@ def _keep(layer: Any, options: dict[str, Any]) -> None:
 
 
 def _call(function: Function, first: np.ndarray, known: Mapping[str, Any]) -> np.ndarray:
-    # A copy, since other chains read the same array and a function may well work in place.
+    # Copies, since other chains read the same arrays and a function may well work in place.
     wanted = list(inspect.signature(function).parameters)[1:]
-    return np.asarray(function(first.copy(), **{name: known[name] for name in wanted}))
+    return np.asarray(function(first.copy(), **{name: copy.copy(known[name]) for name in wanted}))
+
+
+def _checked(function: Function, result: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    if result.shape != shape:
+        raise CsiloopError(f"{function.__name__} returned {list(result.shape)}, and should return {list(shape)}")
+    if not np.isfinite(result).all():
+        raise CsiloopError(f"{function.__name__} returned NaN or infinite values")
+    return result.astype(np.complex64, copy=False)
 
 
 def _class(

@@ -23,19 +23,9 @@ from .prices import is_number, price
 
 _HOOK = "__csiloop_counted__"
 # Calls into these are priced whole. Any other Python code is followed into.
-_NUMERIC = ("numpy", "scipy", "math", "_operator", "tensorflow", "jax", "torch")
+_NUMERIC = ("numpy", "scipy", "math", "_operator", "tensorflow", "jax", "jaxlib", "torch")
 _KERAS_NUMERIC = ("keras.src.ops.", "keras.src.backend.", "keras.src.activations.")
-_PLUMBING = {
-    *sys.stdlib_module_names,
-    *_NUMERIC,
-    "keras",
-    "jaxlib",
-    "optree",
-    "ml_dtypes",
-    "google",
-    "absl",
-    "pydantic",
-}
+_PLUMBING = {*sys.stdlib_module_names, *_NUMERIC, "keras", "optree", "ml_dtypes", "google", "absl", "pydantic"}
 _OPERATORS = {
     ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv", ast.Mod: "mod",
     ast.Pow: "pow", ast.MatMult: "matmul", ast.LShift: "lshift", ast.RShift: "rshift", ast.BitAnd: "and_",
@@ -57,7 +47,7 @@ _one_at_a_time = threading.Lock()
 
 
 def count_operations(*runs: Callable[[], Any]) -> list[Tally]:
-    """A tally for each run. The first is rehearsed, to find the code that they all go through and to fill its caches."""
+    """A tally for each run. The first is rehearsed, to fill its caches and find the code that all go through."""
     with _one_at_a_time:
         counting = {code: _counting_copies(code.co_filename).get(code) for code in _executed_code(runs[0])}
         without_source = {code.co_qualname for code, copy in counting.items() if copy is None}
@@ -96,6 +86,10 @@ def _executed_code(run: Callable[[], Any]) -> list[CodeType]:
     return [code for code, module in modules.items() if _is_followed(module) and code.co_filename != "<string>"]
 
 
+def _is_numeric(module: str) -> bool:
+    return module.partition(".")[0] in _NUMERIC or module.startswith(_KERAS_NUMERIC)
+
+
 def _is_followed(module: str) -> bool:
     if module.startswith("keras.src.layers."):
         return module.count(".") > 3  # the layers themselves, not their base class
@@ -121,13 +115,9 @@ class _Hook:
         module = getattr(function, "__module__", None) or type(owner).__module__
         if isinstance(owner, np.ufunc) and name in ("outer", "at"):
             _charge(owner.__name__, args, keywords, result if name == "outer" else args[-1])
-        elif hasattr(owner, "shape") and is_number(owner):
+        elif hasattr(owner, "shape") and _is_numeric(type(owner).__module__):
             _charge(name, (owner, *args), keywords, result)
-        elif (
-            module.partition(".")[0] in _NUMERIC or module.startswith(_KERAS_NUMERIC) or isinstance(function, np.ufunc)
-        ):
-            _charge(name, args, keywords, result)
-        elif function is abs:
+        elif _is_numeric(module) or isinstance(function, np.ufunc) or function is abs:
             _charge(name, args, keywords, result)
         elif name.startswith("predict") or hasattr(function, "get_concrete_function"):
             _charge(f"the compiled {name}", args, keywords, result)
@@ -197,6 +187,6 @@ def _counting_copies(filename: str) -> dict[CodeType, CodeType]:
 
 def _nested(code: CodeType) -> Iterator[CodeType]:
     yield code
-    inner = [constant for constant in code.co_consts if isinstance(constant, CodeType)]
-    for child in sorted(inner, key=lambda child: child.co_firstlineno):
-        yield from _nested(child)
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _nested(constant)

@@ -14,9 +14,10 @@ from rich.progress import Progress as ProgressBar
 from csiloop.components import CsiloopError
 from csiloop.components.factory import method_name
 
-from ..documents import read_toml
 from ..files import atomic_path
 from ..runtime import load_keras
+from ..studies.loading import ScenarioSource
+from .for_scenario import plan_for_scenario
 from .progress import Progress
 from .recipe import Recipe, load_recipe
 
@@ -27,7 +28,7 @@ def train(
     source: str | Path | type | Mapping[str, Any],
     overrides: Mapping[str, Any] | None = None,
     *,
-    scenario: Any = None,
+    scenario: ScenarioSource | None = None,
     channels: str | Path | None = None,
     out: str | Path = DEFAULT_FOLDER,
     show_progress: bool = True,
@@ -39,10 +40,8 @@ def train(
     and `channels` is a channel file to train on. `out` is a folder, or a file name that ends in `.npz`; the record,
     the recipe and the loss curve go beside the checkpoint. After a kill, the same call goes on where it stopped.
     """
-    overrides = dict(overrides or {}) | ({"channel.file": str(channels)} if channels else {})
+    overrides = dict(overrides or {}) | ({"channel.file": str(Path(channels).resolve())} if channels else {})
     if scenario is not None:
-        from .for_scenario import plan_for_scenario
-
         recipe, name, checkpoint_key = plan_for_scenario(source, scenario, overrides)
     elif isinstance(source, type):
         raise CsiloopError(f"to train {source.__name__}, give scenario= or a recipe with it as the method")
@@ -51,13 +50,13 @@ def train(
         name = method_name(recipe.method) if isinstance(source, Mapping) else Path(source).stem
     file = Path(out) if Path(out).suffix == ".npz" else Path(out) / f"{name}.npz"
     _refuse_to_overwrite(file, recipe)
-    file.parent.mkdir(parents=True, exist_ok=True)
 
     load_keras()
     from .record import draw_losses, make_checkpoint
     from .trainer import Trainer
 
     trainer = Trainer(recipe, file.with_suffix(".resume"))
+    file.parent.mkdir(parents=True, exist_ok=True)
     console = Console(stderr=True, quiet=not show_progress, highlight=False, markup=False, soft_wrap=True)
     with _progress_bar(file.stem, recipe, console) as on_step:
         trainer.run(on_step)
@@ -98,7 +97,7 @@ def _refuse_to_overwrite(file: Path, recipe: Recipe) -> None:
         path for path in (file, *([] if unfinished else map(file.with_suffix, (".json", ".png")))) if path.exists()
     ]
     beside = file.with_suffix(".toml")
-    if beside.exists() and load_recipe(read_toml(beside)).document() != recipe.document():
+    if beside.exists() and load_recipe(beside).document() != recipe.document():
         taken.append(beside)
     if taken:
         raise CsiloopError(f"{taken[0]} exists, and a training overwrites nothing; delete it or choose another --out")

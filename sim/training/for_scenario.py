@@ -63,8 +63,6 @@ def plan_for_scenario(method: Any, source: ScenarioSource, overrides: Mapping[st
         case, kind = min(uses, key=lambda use: _distance(*use, for_recipe | for_system))
         cell, checkpoint_key = case.setup, f"chain.{case.chain}.{kind}.checkpoint"
         document["options"] = document.get("options", {}) | getattr(case.setup, kind).options
-        # The scenario's folder is where its import paths are looked up.
-        method = method if isinstance(method, type) else getattr(case.setup, kind).name
 
     tables = changed(cell.model_dump(include=set(Cell.model_fields), exclude_unset=True), for_system)
     document |= {"method": method, "rank": tables.pop("link", {}).get("rank", 1)} | tables

@@ -10,14 +10,16 @@ from pydantic import AfterValidator, Field, field_serializer, field_validator, m
 from csiloop.components import CODECS, UPSAMPLERS, CsiloopError
 from csiloop.components.checkpoint import SHIPPED
 from csiloop.components.errors import unknown_name
-from csiloop.components.factory import import_path
+from csiloop.components.factory import add_import_folder, import_path
 
 from ..documents import Document, flatten, read_toml, validate, with_key
 from ..signals.settings import System
 from ..studies.changes import changed
+from ..studies.own_channels import locate
 from ..studies.settings import FeedbackSettings
 
 DEFAULT_USERS = 4000
+_FILE_KEYS = ("file", "checkpoint", "start_from")
 
 
 def _ascending(bounds: tuple[float, float]) -> tuple[float, float]:
@@ -167,7 +169,7 @@ def recipe_path(source: str | Path) -> Path:
 
 def load_recipe(source: str | Path | Mapping[str, Any], overrides: Mapping[str, Any] | None = None) -> Recipe:
     """A recipe from a file, a shipped checkpoint's name or a dictionary. An override reaches every system."""
-    document = dict(source) if isinstance(source, Mapping) else read_toml(recipe_path(source))
+    document = dict(source) if isinstance(source, Mapping) else _read(recipe_path(source))
     overrides = flatten(overrides or {})
     listed = document.get("system")
     if isinstance(listed, list | tuple) and all(isinstance(system, Mapping) for system in listed):
@@ -175,6 +177,24 @@ def load_recipe(source: str | Path | Mapping[str, Any], overrides: Mapping[str, 
         shared = {key: value for key, value in overrides.items() if key.split(".")[0] in TrainingSystem.model_fields}
         document["system"] = [_overridden(_system_on(defaults, system), shared) for system in listed]
     return validate(Recipe, _overridden(document, overrides))
+
+
+def _read(path: Path) -> Document:
+    """Files and modules that a recipe names are looked up beside it first."""
+    document = read_toml(path)
+    if ":" in str(document.get("method")):
+        add_import_folder(path.parent.resolve())
+
+    def located(table: Any) -> Any:
+        if isinstance(table, list):
+            return [located(entry) for entry in table]
+        if not isinstance(table, dict):
+            return table
+        files = {key: locate(table[key], path.parent) for key in _FILE_KEYS if isinstance(table.get(key), str)}
+        found = {key: str(file) for key, file in files.items() if file.is_file()}
+        return {key: located(value) for key, value in table.items()} | found
+
+    return located(document)
 
 
 def _system_on(defaults: Document, system: Mapping[str, Any]) -> Document:

@@ -9,6 +9,7 @@ from typing import Any
 
 import keras
 import numpy as np
+import psutil
 
 from csiloop.components import CsiloopError
 
@@ -55,8 +56,13 @@ class Trainer:
             describe_split(file) for file in sorted({s.channel.file for s in recipe.systems if s.channel.file})
         ]
         self.progress = Progress()
+        if (needed := self._memory_bytes()) > (memory := psutil.virtual_memory().total):
+            raise CsiloopError(
+                f"the training data needs about {needed / 1e9:,.0f} GB, and this machine has {memory / 1e9:.0f} GB; "
+                "use fewer training_users, validation_users, kept_examples or channel.slots, or a smaller batch"
+            )
 
-    def memory_bytes(self) -> int:
+    def _memory_bytes(self) -> int:
         """An estimate of the memory that the data takes."""
         held = {feed.training_users for feed in self.feeds if not feed.system.kept_examples}
         paths = sum(users.held_bytes for users in held if isinstance(users, HeldUsers))

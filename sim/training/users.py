@@ -1,6 +1,7 @@
 """A system's training and validation users, and which users of a channel file stay unseen."""
 
 import functools
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -34,7 +35,8 @@ def describe_split(file: Path) -> dict[str, Any]:
     """What a checkpoint records of a file that it was trained on."""
     source = open_channel_file(file)
     runs = {name: [run.start, run.stop] for name, run in file_split(len(source)).items()}
-    return {"name": file.name, "fingerprint": source.fingerprint} | runs
+    first_user = float(source[:1].delay_spread_s[0])
+    return {"name": file.name, "fingerprint": source.fingerprint, "first_delay_spread_s": first_user} | runs
 
 
 def held_out_users(checkpoint: Checkpoint, file: Path) -> range | None:
@@ -43,6 +45,21 @@ def held_out_users(checkpoint: Checkpoint, file: Path) -> range | None:
         if trained_on["fingerprint"] == open_channel_file(file).fingerprint:
             return range(*trained_on["test"])
     return None
+
+
+def refuse_seen_users(checkpoint: Checkpoint, deployment: Deployment) -> None:
+    """Refuses users that a training file holds under another name: drawn again from its seed, or stored again."""
+    file = deployment.channel.file
+    for trained_on in checkpoint.training.get("files", ()):
+        if file and trained_on["fingerprint"] == open_channel_file(file).fingerprint:
+            continue
+        # No two drawn users have the same delay spread to seven digits.
+        spread_s = trained_on["first_delay_spread_s"]
+        if spread_s and math.isclose(open_channels(deployment)[:1].delay_spread_s[0], spread_s, rel_tol=1e-7):
+            raise CsiloopError(
+                f"this {checkpoint.method} checkpoint was trained on these very users, in {trained_on['name']}; "
+                f"use --channels {trained_on['name']}, which scores its held-out users, or another seed"
+            )
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,62 @@
+import pytest
+
+from csiloop.components import CsiloopError
+from csiloop.sim.training.for_scenario import plan_for_scenario
+from csiloop.sim.training.recipe import load_recipe
+from csiloop.sim.training.trainer import learning_rate
+
+
+def test_systems_inherit_key_by_key_and_overrides_reach_them_all():
+    defaults = {"channel": {"class_mix": [1, 1, 1], "users": 9}, "codec": {"name": "pca-ad", "components": 2}}
+    systems = [{"gnb": {"rows": 4}, "batch": 3}, {"channel": {"model": "cdl-a"}, "codec": {"name": "perfect"}}]
+    first, second = load_recipe({"method": "SRCNN", "system": systems} | defaults, {"batch": 5}).systems
+    assert (first.gnb.rows, first.channel.class_mix, first.codec["components"]) == (4, (1, 1, 1), 2)
+    assert (second.gnb.rows, second.channel.class_mix, second.codec) == (2, None, {"name": "perfect"})
+    assert (first.batch, second.batch, second.drawn_users) == (5, 5, 9)
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"stpes": 3}, "did you mean 'steps'"),
+        ({"method": "srcn"}, "did you mean 'srcnn'"),
+        ({"method": "linear"}, "no weights to train"),
+        ({"csi_rs_snr_db": [20, 0]}, r"csi_rs_snr_db: a range is \[lowest, highest\]"),
+        ({"system": [{}, {"gnb": {"row": 2}}]}, r"system\[2\].gnb.row"),
+        ({"system": [{"steps": 2}]}, r"system\[1\].steps"),
+        ({"system": 3}, "system should be a list"),
+        ({"keep_prepared": True}, "needs kept_examples"),
+        ({"learning_rate": 0}, "learning_rate should be greater than 0"),
+    ],
+)
+def test_a_bad_key_is_named(changes, cause):
+    with pytest.raises(CsiloopError, match=cause):
+        load_recipe({"method": "srcnn"} | changes)
+
+
+def test_the_rate_warms_up_and_then_follows_a_cosine_to_its_floor():
+    recipe = load_recipe({"method": "srcnn", "steps": 110, "warmup_steps": 9, "learning_rate": 1})
+    assert [learning_rate(recipe, step) for step in (0, 9, 59, 109)] == pytest.approx([0.1, 1, 0.51, 0.02])
+    assert learning_rate(recipe, 20, budget_used=0.5) == pytest.approx(0.51)
+
+
+def test_a_scenario_lends_the_system_and_options_of_the_chain_that_the_keys_point_to():
+    chains = [
+        {"name": "A", "codec": {"name": "evcsinet", "blocks": 2}, "feedback": {"subband_rb": 8}},
+        {"name": "B", "codec": {"name": "evcsinet", "latents": 20}},
+    ]
+    panels = {"small": {"gnb.columns": 2}, "large": {"gnb.columns": 4}}
+    scenario = {
+        "channel": {"users": 10, "slots": 30},
+        "ue": {"antennas": 2},
+        "sweep": {"panel": panels},
+        "chain": chains,
+    }
+    recipe, _, key = plan_for_scenario("evcsinet", scenario, {})
+    assert (key, recipe.options["blocks"], recipe.feedback.subband_rb) == ("chain.A.codec.checkpoint", 2, 8)
+
+    keys = {"gnb.columns": 4, "options.latents": 20, "link.rank": 2, "steps": 7}
+    recipe, _, key = plan_for_scenario("evcsinet", scenario, keys)
+    assert (key, recipe.options["latents"], recipe.feedback.subband_rb) == ("chain.B.codec.checkpoint", 20, 4)
+    assert (recipe.gnb.columns, recipe.rank, recipe.steps, recipe.channel.slots) == (4, 2, 7, 1)
+    assert recipe.drawn_users >= 4000
