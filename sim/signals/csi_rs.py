@@ -132,22 +132,20 @@ def csi_rs_signal(csi_rs: CsiRs, slot: int = 0, scrambling_id: int = 0) -> Refer
     """The grid that starts in `slot` of the frame. The ports of a CDM group share unit power on each element."""
     placements, size = csi_rs.placements(), ROWS[csi_rs.row].cdm_size
     width, length = min(size, 2), max(size // 2, 1)
-    block = max(place.subcarrier for place in placements) + width
+    tones = max(place.subcarrier for place in placements) + width
     symbols = max(place.symbol for place in placements) + length
     pilots = len(csi_rs.positions)
 
-    # In every row, m' comes down to counting a port's elements along the band.
-    sequences = np.empty((symbols, pilots, width), np.complex64)
+    covers = np.zeros((tones, symbols, csi_rs.ports), np.complex64)
+    for port, (subcarrier, symbol, cover) in enumerate(placements):
+        code = np.outer([1, (-1) ** cover][:width], _TIME_COVERS[cover // 2, :length])
+        covers[subcarrier : subcarrier + width, symbol : symbol + length, port] = code / np.sqrt(size)
+
+    sequence = np.empty((tones, symbols, pilots), np.complex64)
     for index in range(symbols):
         later, symbol = divmod(index, _USABLE_SYMBOLS)
         count = SYMBOLS_PER_SLOT * (slot + later) + _FIRST_SYMBOL + symbol + 1
         c_init = (2**10 * count * (2 * scrambling_id + 1) + scrambling_id) % 2**31
-        sequences[index] = gold_qpsk(c_init, pilots * width).reshape(pilots, width)
-
-    values = np.zeros((csi_rs.ports, symbols, pilots, block), np.complex64)
-    for port, (subcarrier, symbol, cover) in enumerate(placements):
-        code = np.outer(_TIME_COVERS[cover // 2, :length], [1, (-1) ** cover][:width]) / np.sqrt(size)
-        during = slice(symbol, symbol + length)
-        values[port, during, :, subcarrier : subcarrier + width] = sequences[during] * code[:, None]
-    subcarriers = np.add.outer(csi_rs.positions, np.arange(block)).ravel()
-    return ReferenceSignal(subcarriers, values.reshape(csi_rs.ports, symbols, -1), block)
+        # In every row, m' comes down to counting a port's elements along the band.
+        sequence[:, index] = gold_qpsk(c_init, pilots * width).reshape(pilots, width).T[np.arange(tones) % width]
+    return ReferenceSignal(np.add.outer(np.arange(tones), csi_rs.positions), covers, sequence)

@@ -9,34 +9,29 @@ from csiloop.components.arrays import power
 
 @dataclass(frozen=True, eq=False)
 class ReferenceSignal:
-    """What each port sends: `values` [port, symbol, tone] on `subcarriers` [tone], and nothing elsewhere.
+    """Each pilot is a small block of tones and symbols, within which the ports are orthogonal.
 
-    Every `block` successive tones give one estimate per port. The ports are orthogonal within a block.
+    On `subcarriers` [tone, pilot], a port sends `covers` [tone, symbol, port] times `sequence` [tone, symbol, pilot].
     """
 
     subcarriers: np.ndarray
-    values: np.ndarray
-    block: int = 1
+    covers: np.ndarray
+    sequence: np.ndarray
 
     def transmit(self, channel: np.ndarray) -> np.ndarray:
-        """[user, receiver, port, tone] -> the received grid [user, receiver, symbol, tone]."""
-        ports, symbols, tones = self.values.shape
-        if ports == 1:
-            return channel * self.values[0]
-        by_tone = np.ascontiguousarray(channel.reshape(-1, ports, tones).transpose(2, 0, 1))
-        received = by_tone @ np.ascontiguousarray(self.values.transpose(2, 0, 1))
-        return np.ascontiguousarray(received.transpose(1, 2, 0)).reshape(*channel.shape[:2], symbols, tones)
+        """[..., port, flattened subcarriers] -> the received grid [..., tone, symbol, pilot]."""
+        by_tone = channel.reshape(*channel.shape[:-1], *self.subcarriers.shape).swapaxes(-2, -3)
+        if self.covers.shape[-1] == 1:
+            return by_tone * (self.covers * self.sequence)
+        received = self.covers @ by_tone
+        received *= self.sequence
+        return received
 
     def estimate(self, received: np.ndarray) -> np.ndarray:
-        """Least squares, which despreads: [user, receiver, symbol, tone] -> [user, receiver, port, block]."""
-        ports, symbols, tones = self.values.shape
-        blocks = tones // self.block
-        values = self.values.reshape(ports, symbols, blocks, self.block)
-        weights = values.conj() / power(values).sum(axis=(1, 3), keepdims=True)
-        if ports == self.block == 1:
-            matched = received * weights[0, ..., 0]
-            return matched if symbols == 1 else matched.sum(axis=2, keepdims=True)
-        by_block = received.reshape(-1, symbols, blocks, self.block).transpose(2, 0, 1, 3)
-        weights = np.ascontiguousarray(weights.transpose(2, 1, 3, 0)).reshape(blocks, -1, ports)
-        estimates = np.ascontiguousarray(by_block).reshape(blocks, -1, symbols * self.block) @ weights
-        return np.ascontiguousarray(estimates.transpose(1, 2, 0)).reshape(*received.shape[:2], ports, blocks)
+        """Least squares, which despreads: [..., tone, symbol, pilot] -> [..., port, pilot]."""
+        covers, sequence = (part.reshape(-1, part.shape[-1]) for part in (self.covers, self.sequence))
+        elements = received.reshape(*received.shape[:-3], *sequence.shape)
+        gain = 1 / (power(covers).T @ power(sequence))
+        if covers.size == 1:
+            return elements * ((covers * sequence).conj() * gain)
+        return covers.conj().T @ (elements * sequence.conj()) * gain

@@ -60,20 +60,18 @@ class Sounding:
         system = self.system
         if not (self.channels.has_uplink and system.grid.uplink):
             return None
-        signal = srs_signal(system.srs_comb, system.srs.ports)
-        channel = self._response("uplink", signal.subcarriers, system.srs_lag)
+        signal = srs_signal(system.srs_comb, system.srs.ports) if system.is_nr else None
+        tones = np.array(system.srs_comb) if signal is None else signal.subcarriers
+        channel = self._response("uplink", tones, system.srs_lag)
         if system.srs.antennas == "first":
             channel = channel[:, :1].copy()
-        if not system.is_nr:
+        if signal is None:
             return self._add_noise(channel, self.uplink_noise_var, "srs")
-        # Each group of antennas has a symbol of its own, so a gNB port counts as one receiver per group.
-        users, antennas, ports, tones = channel.shape
-        together = system.srs.ports
-        channel = channel.reshape(users, antennas // together, together, ports, tones).swapaxes(2, 3)
-        received = signal.transmit(channel.reshape(users, antennas // together * ports, together, tones))
-        estimates = signal.estimate(self._add_noise(received, self.uplink_noise_var, "srs"))
-        estimates = estimates.reshape(users, antennas // together, ports, together, tones // together)
-        return estimates.swapaxes(2, 3).reshape(users, antennas, ports, tones // together)
+        # Each group of antennas has a symbol of its own, and every gNB port receives it.
+        users, antennas, ports, _ = channel.shape
+        groups = channel.reshape(users, antennas // system.srs.ports, system.srs.ports, ports, tones.size)
+        received = self._add_noise(signal.transmit(groups.swapaxes(2, 3)), self.uplink_noise_var, "srs")
+        return signal.estimate(received).swapaxes(2, 3).reshape(users, antennas, ports, tones.shape[1])
 
     @cached_property
     def ssb(self) -> np.ndarray | None:
@@ -109,6 +107,7 @@ class Sounding:
 
     def _response(self, link: Link, subcarriers: slice | np.ndarray, lag: int = 0) -> np.ndarray:
         channels = _through_prefix(self.channels) if self.system.is_nr else self.channels
+        subcarriers = subcarriers if isinstance(subcarriers, slice) else subcarriers.ravel()
         return channels.response(link, subcarriers, slice(self.slot - lag, self.slot - lag + 1))[:, 0]
 
     def _variance(self, link: Link, snr_db: float) -> np.ndarray:

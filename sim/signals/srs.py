@@ -26,7 +26,7 @@ def srs_signal(subcarriers: range, ports: int = 1) -> ReferenceSignal:
 
     The shifts are orthogonal over any `ports` successive tones, which therefore give one estimate.
     """
-    tones = len(subcarriers) // ports * ports
-    shifts = np.exp(2j * np.pi * np.outer(np.arange(ports), np.arange(tones)) / ports)
-    values = zadoff_chu(max(len(subcarriers), 3))[:tones] * shifts / np.sqrt(ports)
-    return ReferenceSignal(np.array(subcarriers[:tones]), values[:, None].astype(np.complex64), ports)
+    tones = np.arange(len(subcarriers) // ports * ports).reshape(-1, ports).T
+    shifts = np.exp(2j * np.pi * np.outer(np.arange(ports), np.arange(ports)) / ports) / np.sqrt(ports)
+    sequence = np.ascontiguousarray(zadoff_chu(len(subcarriers))[tones])
+    return ReferenceSignal(np.array(subcarriers)[tones], shifts[:, None].astype(np.complex64), sequence[:, None])

@@ -44,4 +44,4 @@ def ssb_subcarriers(width: int) -> range:
 @functools.lru_cache(maxsize=8)
 def ssb_signal(width: int) -> ReferenceSignal:
     """Cell 0's block. The UE has decoded the PBCH, so it knows every element."""
-    return ReferenceSignal(np.array(ssb_subcarriers(width)), ssb_block(0)[None])
+    return ReferenceSignal(np.array([ssb_subcarriers(width)]), np.ones((1, 4, 1), np.complex64), ssb_block(0)[None])

@@ -133,4 +133,6 @@ def _likely_options(variables: dict[str, Variable]) -> dict[str, Any]:
         fits = all(low <= size <= high for (low, high), size in zip(limits, downlink.shape, strict=False))
         if fits and len(usual) == len(axes) and ("reim" in usual) == (downlink.kind == "real"):
             axes = [last if name == "n" else name for name in usual]
+    if "ang" in options["downlink"].lower():
+        axes = ["angle" if name == "port" else name for name in axes]
     return options | {"axes": ",".join(axes), "spacing_khz": "KHZ", "panel": "ROWSxCOLUMNS"}

@@ -25,8 +25,10 @@ def signs(text):
 
 
 def whole_slot(signal, subcarriers):
-    grid = np.zeros((len(signal.values), 14, subcarriers), complex)
-    grid[:, 5 : 5 + signal.values.shape[1], signal.subcarriers] = signal.values
+    """What each port sends, [port, symbol, subcarrier], with the signal starting at symbol 5."""
+    _, symbols, ports = signal.covers.shape
+    grid = np.zeros((ports, 14, subcarriers), complex)
+    grid[:, 5 : 5 + symbols, signal.subcarriers] = np.einsum("tsp,tsn->pstn", signal.covers, signal.sequence)
     return grid
 
 
@@ -88,8 +90,7 @@ def test_impossible_rows_are_refused(ports, density, row):
 
 @pytest.mark.parametrize(("comb", "second"), [(2, 0.9797 - 0.2007j), (4, 0.9784 - 0.2066j)])
 def test_srs_worked_values(comb, second):
-    values = srs_signal(srs_subcarriers(52, comb)).values[0, 0]
-    assert len(values) == 624 // comb
+    values = whole_slot(srs_signal(srs_subcarriers(52, comb)), 624)[0, 5, ::comb]
     assert values[1] == pytest.approx(second, abs=1e-4)
     np.testing.assert_allclose(abs(values), 1, atol=1e-6)
 
@@ -100,7 +101,7 @@ def test_srs_takes_the_widest_width_that_fits(blocks, sounded):
 
 
 def test_srs_ports_take_their_cyclic_shifts():
-    values = srs_signal(range(0, 96, 2), 4).values[:, 0]
+    values = whole_slot(srs_signal(range(0, 96, 2), 4), 96)[:, 5, ::2]
     alphas = 2 * np.pi * np.array([0, 2, 4, 6]) / 8
     np.testing.assert_allclose(2 * values, np.exp(1j * np.outer(alphas, np.arange(48))) * zadoff_chu(48), atol=1e-5)
 
