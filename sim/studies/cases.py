@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from csiloop.components import CODECS, UPSAMPLERS
+from csiloop.components.checkpoint import read_checkpoint
 from csiloop.components.errors import CsiloopError, unknown_name
 
 from ..documents import Document, flatten, validate, with_key
@@ -14,8 +15,7 @@ from ..signals.from_file import replaced_by_file
 from .changes import change_chain, changed
 from .metrics import DEFAULT_METRICS, METRICS, score_of
 from .own_channels import locate
-from .settings import Cell, ChainSettings, FeedbackSettings, Methods, Scenario, Setup, Sweep, built_in
-from .spelling import KINDS
+from .settings import KINDS, Cell, ChainSettings, FeedbackSettings, Methods, Scenario, Setup, Sweep, built_in
 
 COLUMNS = ("chain", "group", "metric", "value", "ci_low", "ci_high", "samples", "bits")
 _SWEEPABLE = (*Cell.model_fields, *KINDS, "chain")
@@ -185,9 +185,7 @@ def _check(case: Case) -> None:
     setup = case.setup
     if setup.genie and (setup.codec or setup.upsampler):
         raise CsiloopError("a genie knows the true channel, so it takes no codec or upsampler")
-    for kind, catalog in zip(KINDS, (CODECS, UPSAMPLERS), strict=True):
-        if (method := getattr(setup, kind)) is None:
-            continue
+    for kind, method in setup.methods.items():
         if not (isinstance(method.name, str) or callable(method.name)):
             raise CsiloopError(f"{kind}.name should be a name, not {method.name!r}")
         if entry := built_in(kind, method.name):
@@ -198,7 +196,9 @@ def _check(case: Case) -> None:
             if entry.needs_uplink and not setup.srs.enabled:
                 raise no_uplink(method.name, setup)
         elif ":" not in method.label:
-            raise unknown_name(kind, method.name, catalog)
+            raise unknown_name(kind, method.name, CODECS if kind == "codec" else UPSAMPLERS)
+    for checkpoint in setup.checkpoints:
+        read_checkpoint(checkpoint, with_weights=False)
     most = min(setup.ue.antennas, setup.gnb.panel.ports)
     if setup.link.rank > most:
         raise CsiloopError(f"link.rank = {setup.link.rank} needs as many UE antennas and gNB ports, not {most}")

@@ -1,18 +1,21 @@
 """One feedback chain: from a sounding to what the gNB holds."""
 
 import inspect
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, get_type_hints
 
 import numpy as np
+from pydantic import create_model
 
 from csiloop.components import CsiloopError, PilotGrid, make_codec, make_upsampler
 from csiloop.components.arrays import phasor
 from csiloop.components.factory import method_class
 from csiloop.components.precoders import subband_precoders
 
+from ..documents import validate
 from ..runtime import load_keras
+from ..settings import Settings
 from ..signals.sounding import Sounding
-from .settings import FeedbackSettings, MethodSettings, Setup
+from .settings import FeedbackSettings, MethodSettings, Setup, built_in
 
 if TYPE_CHECKING:
     from csiloop.components import Codec, Upsampler
@@ -81,7 +84,7 @@ class FeedbackChain:
         if self.is_lossless:
             return self.hold(sounding, Report(sounding.pilots, None), rank)
         payload = self.codec(rank).encode(self.source(sounding, rank))
-        return self.hold(sounding, self.decode(payload, sounding, rank), rank)
+        return self.hold(sounding, self.decode(payload, sounding.uplink, rank), rank)
 
     def codec(self, rank: int = 1) -> "Codec":
         if self.setup.codec is None:
@@ -98,8 +101,7 @@ class FeedbackChain:
 
     @property
     def needs_uplink(self) -> bool:
-        methods = {"codec": self.setup.codec, "upsampler": self.setup.upsampler}
-        return any(self._class(kind, method).needs_uplink for kind, method in methods.items() if method)
+        return any(self._class(kind, method).needs_uplink for kind, method in self.setup.methods.items())
 
     def basis_period(self, rank: int) -> int:
         """k, for a codec that sends its basis only with every k-th report."""
@@ -118,14 +120,14 @@ class FeedbackChain:
             return sounding.pilots
         return ue_precoders(sounding.pilots, self.grid, self.setup.feedback, rank)
 
-    def decode(self, payload: np.ndarray, sounding: Sounding, rank: int, basis: np.ndarray | None = None) -> Report:
+    def decode(
+        self, payload: np.ndarray, uplink: np.ndarray | None, rank: int, basis: np.ndarray | None = None
+    ) -> Report:
         """The gNB's side. With `basis`, the bits of the last full report, `payload` is an update."""
         codec: Any = self.codec(rank)
-        if basis is None:
-            decoded = codec.decode(payload, sounding.uplink if codec.needs_uplink else None)
-        else:
-            decoded = codec.decode_update(payload, basis)
-        return Report(decoded, payload, codec.distortion(payload) if self.reports == "channel" else 0.0)
+        decoded = codec.decode(payload, uplink) if basis is None else codec.decode_update(payload, basis)
+        distortion = codec.distortion(payload) if self.reports == "channel" else np.zeros(len(payload))
+        return Report(decoded, payload, distortion)
 
     def hold(self, sounding: Sounding, report: Report, rank: int) -> Csi:
         decoded, payload, distortion = report
@@ -174,10 +176,11 @@ class FeedbackChain:
         key = (kind, repr(method), panel, shape, *streams.items())
         if key in self._layers:
             return self._layers[key]
-        self._class(kind, method)
+        cls = self._class(kind, method)
         if not method.is_ready:
+            options = _typed_options(cls, method) if built_in(kind, method.name) else method.options
             make: Any = make_codec if kind == "codec" else make_upsampler
-            layer = make(method.name, panel, shape, method.checkpoint, **(method.options | streams))
+            layer = make(method.name, panel, shape, method.checkpoint, **(options | streams))
         else:
             layer = method.name
             if method.options or method.checkpoint:
@@ -187,3 +190,10 @@ class FeedbackChain:
         if kind == "codec" and layer.streams != max(streams.values(), default=1):
             raise CsiloopError(f"{method.label} reports {layer.streams} streams; link.rank or ue.antennas must agree")
         return self._layers.setdefault(key, layer)
+
+
+def _typed_options(cls: Any, method: MethodSettings) -> dict[str, Any]:
+    """A built-in method's options, checked against its constructor's annotations."""
+    hints = get_type_hints(cls.__init__)
+    fields: dict[str, Any] = {name: (hints.get(name, Any), ...) for name in method.options}
+    return dict(validate(create_model("Options", __base__=Settings, **fields), method.options))

@@ -7,11 +7,11 @@ from csiloop.components.errors import CsiloopError, unknown_name
 
 from ..channels.settings import MODEL_KEYS
 from ..documents import Document, flatten, with_key
-from .settings import Cell, built_in
-from .spelling import KINDS, tidy_method, tidy_scenario, tidy_sweep
+from .settings import KINDS, Cell, built_in
+from .spelling import tidy_method, tidy_scenario, tidy_sweep
 
 # Setting a key on the left drops an inherited one on the right, which would otherwise overrule it unnoticed.
-_OVERRULED_BY = {
+OVERRULED_BY = {
     "csi_rs.density": "csi_rs.step",
     "carrier.resource_blocks": "carrier.subcarriers",
     "feedback.subband_rb": "feedback.subband_subcarriers",
@@ -29,8 +29,8 @@ def dotted(changes: Mapping[str, Any]) -> Document:
 
 def changed(document: Document, changes: Mapping[str, Any]) -> Document:
     """A copy with the changes made. `codec.…` and `upsampler.…` reach every chain that they can apply to."""
-    for key in changes.keys() & _OVERRULED_BY.keys():
-        document = with_key(document, _OVERRULED_BY[key], None)
+    for key in changes.keys() & OVERRULED_BY.keys():
+        document = with_key(document, OVERRULED_BY[key], None)
     for family, keys in MODEL_KEYS.items():
         if not str(changes.get("channel.model", family)).lower().startswith(family):
             document = with_key(document, "channel", dict.fromkeys(keys))

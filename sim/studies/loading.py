@@ -10,7 +10,7 @@ from csiloop.components.errors import CsiloopError, unknown_name
 
 from ..documents import Document, read_toml, validate
 from .cases import expand, points
-from .changes import changed, dotted
+from .changes import OVERRULED_BY, changed, dotted
 from .figure_choice import fit_figures
 from .own_channels import locate, use_channel_file
 from .settings import Cell, Scenario
@@ -57,10 +57,13 @@ def load_scenario(source: ScenarioSource, overrides: Mapping[str, Any] | None = 
     document = tidy_scenario(document)
     # Mistakes in the file's own figures are refused; those that the changes leave without data are dropped.
     fit_figures(outline(document), strict="figure" not in changes and "chain" in document)
+    chains_before = _chain_names(document)
     document = use_channel_file(document, changes, Path(origin).parent)
     if file and origin in built_in_scenarios():
         document["skip_misfits"] = True
     document = tidy_scenario(changed(_with_sweeps_pinned(document, changes), changes))
+    if "baseline" not in changes and str(document.get("baseline")).lower() in chains_before - _chain_names(document):
+        document.pop("baseline", None)
     if "figure" in document:
         document["figure"] = fit_figures(outline(document), strict="figure" in changes)
     scenario = validate(Scenario, document)
@@ -80,6 +83,10 @@ def outline(document: Document) -> Scenario:
     return scenario
 
 
+def _chain_names(document: Document) -> set[str]:
+    return {chain.name.lower() for chain in outline(document).chain}
+
+
 def _with_sweeps_pinned(document: Document, changes: Document) -> Document:
     """A changed key that is swept is swept over its new value alone; the sweep would otherwise undo the change."""
 
@@ -90,7 +97,8 @@ def _with_sweeps_pinned(document: Document, changes: Document) -> Document:
                 if all(key in variant for variant in entry.values()):
                     raise CsiloopError(f"{key} is set by every variant of sweep.{name}; change it there")
         sweep = sweep | {key: [changes[key]] for key in sweep.keys() & changes.keys()}
-        return {key: values for key, values in sweep.items() if values != [None]}
+        overruling = {OVERRULED_BY.get(key) for key in changes} - changes.keys()
+        return {key: values for key, values in sweep.items() if values != [None] and key not in overruling}
 
     chains = [chain | {"sweep": pinned(chain.get("sweep", {}))} for chain in document.get("chain", [])]
     return document | {"sweep": pinned(document.get("sweep", {})), "chain": chains}

@@ -16,6 +16,7 @@ from csiloop.components.factory import NoCheckpointError
 
 from ..channels.source import open_channels
 from ..documents import flatten
+from ..training.users import held_out_users, refuse_seen_users
 from .cases import Case, expand, no_uplink
 from .chain import FeedbackChain
 from .metrics import score_of
@@ -85,6 +86,8 @@ class Plan:
 
     def measure(self, block: Block, done: Collection[int], on_job: Callable[[], None] = lambda: None) -> Measured:
         """The samples of the block's jobs, except those that are `done`."""
+        if set(block.jobs) <= set(done):
+            return {"classes": np.zeros(0, np.int8)}
         channels = open_channels(self.jobs[block.jobs[0]].setup)[block.users.start : block.users.stop]
         measured = {"classes": channels.classes.astype(np.int8)}
         # The last block may end in part of a group, which is left out.
@@ -108,10 +111,7 @@ class Plan:
         """A setup's users. Of a file that any chain was trained on, every chain gets only the held-out ones."""
         if setup.channel.file is None:
             return range(setup.channel.users)
-        from ..training.users import held_out_users
-
-        methods = (method for job in self.jobs for method in (job.setup.codec, job.setup.upsampler) if method)
-        for checkpoint in dict.fromkeys(filter(None, (method.checkpoint for method in methods))):
+        for checkpoint in dict.fromkeys(checkpoint for job in self.jobs for checkpoint in job.setup.checkpoints):
             held_out = held_out_users(read_checkpoint(checkpoint, with_weights=False), setup.channel.file)
             if held_out is not None:
                 users = held_out[: setup.channel.users]
@@ -128,6 +128,8 @@ class Plan:
         metrics, rank = case.scored(chain.reports), setup.link.rank
         if chain.needs_uplink and not chain.grid.uplink:
             raise no_uplink("it", setup)
+        for checkpoint in setup.checkpoints:
+            refuse_seen_users(read_checkpoint(checkpoint, with_weights=False), setup)
         _ = chain.upsampler, chain.bits(rank)
         if (period := chain.basis_period(rank)) > len(setup.scored_slots):
             raise CsiloopError(f"basis_period = {period} needs as many reports; raise channel.slots")
@@ -184,7 +186,7 @@ def _with_training_command(error: CsiloopError, scenario: Scenario, case: Case) 
     """For want of a checkpoint, the same error with the command that trains one for this very case."""
     if not isinstance(error, NoCheckpointError):
         return error
-    method = next(method for method in (case.setup.codec, case.setup.upsampler) if method and method.name == error.name)
+    method = next(method for method in case.setup.methods.values() if method.name == error.name)
     keys = {key: value for key, value in (scenario._changes | case.changes).items() if value is not None}
     keys = {key: value for key, value in keys.items() if key.partition(".")[0] in Cell.model_fields}
     # The users that a study scores are not those that a training needs.

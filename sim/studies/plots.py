@@ -64,11 +64,11 @@ def _chart(layout: Layout, figure: FigureSettings, results: Results) -> Figure:
     width = 4.6 if columns == 1 else 3.7 if columns == 2 else 2.7
     if figure.kind == "bars":
         bars = layout.frame["x"].nunique() * (len(styles) + 1 if has_legend else 2)
-        width = max(width, min(0.19 * bars + 0.6, 11 / columns))
+        width = max(width, min(0.13 * bars + 0.7, 10 / columns))
     entries = [textwrap.fill(label, 34) for label in styles]
     legend_width = 0.7 + 0.066 * max(len(line) for entry in entries for line in entry.split("\n")) if has_legend else 0
     canvas = Figure(
-        (width * columns + legend_width, (3.3 if len(panels) == 1 else 2.7) * rows + 0.3 * bool(figure.title))
+        (width * columns + legend_width, (3.3 if len(panels) <= 2 else 2.7) * rows + 0.3 * bool(figure.title))
     )
     by_metric = len(figure.metric) > 1 and "metric" in (layout.columns, layout.rows)
     sharing: Any = "all" if not by_metric else "row" if layout.rows == "metric" else "none"
@@ -175,21 +175,21 @@ def _lines(ax: Axes, frame: pd.DataFrame, layout: Layout, figure: FigureSettings
 
 def _bars(ax: Axes, frame: pd.DataFrame, layout: Layout, figure: FigureSettings, styles: Any) -> dict[str, Any]:
     positions, handles = _categories(ax, layout), {}
-    lanes = (
-        1 if frame.groupby("x")["series"].nunique().max() == 1 and layout.x in ("chain", figure.series) else len(styles)
-    )
-    width = 0.82 / lanes
-    for lane, (label, style) in enumerate(styles.items()):
+    # The series at each x stand side by side, in the legend's order.
+    order = frame["series"].map(list(styles).index).groupby(frame["x"])
+    lanes = order.transform("size")
+    width = 0.82 / max(1, lanes.max() if lanes.notna().any() else 1)
+    frame = frame.assign(centre=frame["x"].map(positions) + (order.rank() - (lanes + 1) / 2) * width)
+    for label, style in styles.items():
         points = frame[frame["series"] == label]
         if points.empty:
             continue
         if points["x"].isna().all():
             handles[label] = ax.axhline(points["value"].iloc[0], color=style["color"], linestyle="--", lw=1.1)
             continue
-        centres = points["x"].map(positions) + (lane % lanes - (lanes - 1) / 2) * width
         hatch = {"-": None, "--": "////", ":": "....", "-.": "xxxx"}[style["linestyle"]]
         look = {"color": style["color"], "hatch": hatch, "edgecolor": "white", "linewidth": 0.4}
-        bars = ax.bar(centres, points["value"], width, yerr=_errors(points), error_kw={"lw": 0.7}, **look)
+        bars = ax.bar(points["centre"], points["value"], width, yerr=_errors(points), error_kw={"lw": 0.7}, **look)
         handles[label] = bars
         if len(frame) <= 12:
             ax.bar_label(bars, [f"{value:.3g}".replace("-", "−") for value in points["value"]], fontsize=7, padding=2)

@@ -25,8 +25,7 @@ def resolved_toml(scenario: Scenario) -> str:
 
 
 def own_methods(cases: list["Case"]) -> list[MethodSettings]:
-    methods = (method for case in cases for method in (case.setup.codec, case.setup.upsampler) if method)
-    return [method for method in methods if ":" in method.label]
+    return [method for case in cases for method in case.setup.methods.values() if ":" in method.label]
 
 
 def fingerprint(scenario: Scenario, cases: list["Case"]) -> str:
@@ -34,8 +33,7 @@ def fingerprint(scenario: Scenario, cases: list["Case"]) -> str:
     digest = hashlib.sha256(resolved_toml(scenario).encode())
     packages = [Path(inspect.getfile(sys.modules[f"csiloop.{name}"])).parent for name in ("sim", "components")]
     files = [path for package in packages for kind in ("py", "npz") for path in sorted(package.rglob(f"*.{kind}"))]
-    for setup in (case.setup for case in cases):
-        files += [m.checkpoint for m in (setup.codec, setup.upsampler) if m and isinstance(m.checkpoint, Path)]
+    files += [Path(checkpoint) for case in cases for checkpoint in case.setup.checkpoints]
     for method in own_methods(cases):
         modules = [method.label.partition(":")[0], *["__main__"] * (not isinstance(method.name, str))]
         files += [Path(name) for module in modules if (name := getattr(sys.modules.get(module), "__file__", None))]

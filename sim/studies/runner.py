@@ -1,6 +1,7 @@
 """The one runner: from a scenario to its results."""
 
 import logging
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -25,6 +26,7 @@ from .settings import Scenario
 from .tables import to_csv
 
 _log = logging.getLogger("csiloop")
+_SECONDS_BETWEEN_LOG_LINES = 120
 
 
 def run(
@@ -88,7 +90,7 @@ def _measure(plan: Plan, folder: RunFolder | None, workers: int | None, schedule
             fresh = measure_on(stack.enter_context(dask_client(workers, scheduler)), plan, missing, ledger.done)
         else:
             fresh = (plan.measure(block, ledger.done, lambda: bar.advance(task)) for block in missing)
-        completed = 0
+        completed, last_told = 0, time.monotonic()
         for index, block in enumerate(plan.blocks):
             measured = folder.load_block(index) if folder and index in saved else next(fresh)
             if folder and index not in saved:
@@ -96,6 +98,9 @@ def _measure(plan: Plan, folder: RunFolder | None, workers: int | None, schedule
             ledger.add(block, measured)
             completed += len(block.jobs)
             bar.update(task, completed=completed)
+            if bar.disable and folder and time.monotonic() - last_told > _SECONDS_BETWEEN_LOG_LINES:
+                _log.warning(f"{index + 1} of {len(plan.blocks)} blocks are done.")
+                last_told = time.monotonic()
     return ledger
 
 

@@ -13,6 +13,8 @@ from ..link.settings import SUBCARRIERS_PER_RB, LinkSettings
 from ..settings import AnyCase, Settings
 from ..signals.settings import System
 
+KINDS = ("codec", "upsampler")
+
 Name = Annotated[str, AnyCase]
 # For each swept key its values, or for each named dimension its variants and the keys that they set.
 Sweep = dict[str, Any]
@@ -82,6 +84,15 @@ class Methods(Settings):
     """What fills in the band, given like `codec`. Left out, each subcarrier takes its nearest pilot."""
     genie: bool = False
     """The gNB is given the true channel, with no pilots and no feedback: an upper bound."""
+
+    @property
+    def methods(self) -> dict[str, MethodSettings]:
+        """Those that are there, by kind."""
+        return {kind: method for kind in KINDS if (method := getattr(self, kind))}
+
+    @property
+    def checkpoints(self) -> list[str | Path]:
+        return [method.checkpoint for method in self.methods.values() if method.checkpoint]
 
 
 class ChainSettings(Methods):

@@ -8,9 +8,7 @@ import numpy as np
 from csiloop.components import CsiloopError
 
 from ..documents import Document, flatten, with_key
-from .settings import Cell, built_in
-
-KINDS = ("codec", "upsampler")
+from .settings import KINDS, Cell, built_in
 
 
 def tidy_scenario(document: Mapping[str, Any]) -> Document:

@@ -1,6 +1,6 @@
 """One chain on one block of users: what a score is given, with nothing computed twice."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, TypeVar
 
 import numpy as np
@@ -28,13 +28,10 @@ class Memo:
     def __init__(self) -> None:
         self._scopes: dict[str, tuple[str, dict[Hashable, Any]]] = {}
 
-    def get(self, scope: str, owner: str, key: Hashable, compute: Callable[[], T]) -> T:
-        if scope not in self._scopes or self._scopes[scope][0] != owner:
-            self._scopes[scope] = (owner, {})
-        results = self._scopes[scope][1]
-        if key not in results:
-            results[key] = compute()
-        return results[key]
+    def scope(self, name: str, owner: str = "") -> dict[Hashable, Any]:
+        if name not in self._scopes or self._scopes[name][0] != owner:
+            self._scopes[name] = (owner, {})
+        return self._scopes[name][1]
 
 
 class Trial:
@@ -42,52 +39,76 @@ class Trial:
 
     def __init__(self, setup: Setup, chain: FeedbackChain, channels: Channels, memo: Memo | None = None) -> None:
         self.setup, self.chain, self.channels = setup, chain, channels
-        self._memo = memo or Memo()
-        self._system, self._report, self._chain = stages(setup)
+        memo = memo or Memo()
+        self._of_system, self._decoded, self._of_chain = map(memo.scope, ("system", "report", "chain"), stages(setup))
+        # The UE does not see the uplink, so its bits serve every setting of the SRS.
+        self._payloads = memo.scope("block").setdefault(setup.key("csi_rs", "ssb", "codec", "feedback"), {})
 
     def for_system(self, key: Hashable, compute: Callable[[], T]) -> T:
         """Computes once for all chains with these pilots."""
-        return self._memo.get("system", self._system, key, compute)
+        return _once(self._of_system, key, compute)
 
     def for_chain(self, key: Hashable, compute: Callable[[], T]) -> T:
         """Computes once for all points of this chain that differ only in `link`."""
-        return self._memo.get("chain", self._chain, key, compute)
+        return _once(self._of_chain, key, compute)
 
     def sounding(self, slot: int) -> Sounding:
         return self.for_system(("sounding", slot), lambda: sound(self.channels, self.setup, slot))
 
     def csi(self, slot: int, rank: int | None = None, basis_slot: int | None = None) -> Csi:
         """What the gNB holds from the report at `slot`: a full one, or an update to the one at `basis_slot`."""
-        layers = (rank or self.setup.link.rank) if self.chain.reports == "precoders" else 1
-        key = (slot, layers, None if basis_slot == slot else basis_slot)
-        return self.for_chain(("csi", key), lambda: self.chain.hold(self.sounding(slot), self._decoded(*key), layers))
+        layers, basis_slot = self._layers(rank), None if basis_slot == slot else basis_slot
+
+        def hold() -> Csi:
+            sounding = self.sounding(slot)
+            if self.chain.is_lossless:
+                return self.chain(sounding)
+            self._send([slot], layers, basis_slot)
+            return self.chain.hold(sounding, self._decoded[slot, layers, basis_slot], layers)
+
+        return self.for_chain(("csi", slot, layers, basis_slot), hold)
+
+    def prefetch(self, slots: Iterable[int], rank: int | None = None) -> None:
+        """Codes the full reports of all these slots in one batch, which is faster than one `csi` after another."""
+        if not self.chain.is_lossless:
+            self._send(list(dict.fromkeys(slots)), self._layers(rank), None)
 
     def reports(self) -> Iterator[tuple[int, Csi]]:
         """The scored slots with their reports, over whole basis periods so that every age counts equally."""
         slots, period = self.setup.scored_slots, self.chain.basis_period(self.setup.link.rank)
-        for index, slot in enumerate(slots[: len(slots) // period * period]):
+        slots = slots[: len(slots) // period * period]
+        self.prefetch(slots[::period])
+        for index, slot in enumerate(slots):
             yield slot, self.csi(slot, basis_slot=slots[index - index % period])
 
-    def _decoded(self, slot: int, rank: int, basis_slot: int | None) -> Report:
-        sounding = self.sounding(slot)
-        if self.chain.is_lossless:
-            return Report(sounding.truth if self.chain.genie else sounding.pilots, None)
+    def _layers(self, rank: int | None) -> int:
+        return (rank or self.setup.link.rank) if self.chain.reports == "precoders" else 1
 
-        def decode() -> Report:
-            basis = None if basis_slot is None else self._payload(basis_slot, rank, None)
-            return self.chain.decode(self._payload(slot, rank, basis_slot), sounding, rank, basis)
+    def _send(self, slots: list[int], rank: int, basis_slot: int | None) -> None:
+        """Encodes and decodes the reports that are not there yet. Updates come one slot at a time."""
+        codec: Any = self.chain.codec(rank)
+        basis = None
+        if basis_slot is not None:
+            self._send([basis_slot], rank, None)
+            basis = self._payloads[basis_slot, rank, None]
+        if unsent := [slot for slot in slots if (slot, rank, basis_slot) not in self._payloads]:
+            source = np.concatenate([self._source(slot, rank) for slot in unsent])
+            bits = codec.encode(source) if basis is None else codec.encode_update(source, basis)
+            for slot, payload in zip(unsent, np.split(bits, len(unsent)), strict=True):
+                self._payloads[slot, rank, basis_slot] = payload
+        if unread := [slot for slot in slots if (slot, rank, basis_slot) not in self._decoded]:
+            bits = np.concatenate([self._payloads[slot, rank, basis_slot] for slot in unread])
+            uplinks: Any = codec.needs_uplink and [self.sounding(slot).uplink for slot in unread]
+            report = self.chain.decode(bits, np.concatenate(uplinks) if uplinks else None, rank, basis)
+            for slot, *parts in zip(unread, *(np.split(np.asarray(x), len(unread)) for x in report), strict=True):
+                self._decoded[slot, rank, basis_slot] = Report(*parts)
 
-        return self._memo.get("report", self._report, (slot, rank, basis_slot), decode)
+    def _source(self, slot: int, rank: int) -> np.ndarray:
+        key = ("source", self.chain.reports, self.setup.key("feedback"), slot, rank)
+        return self.for_system(key, lambda: self.chain.source(self.sounding(slot), rank))
 
-    def _payload(self, slot: int, rank: int, basis_slot: int | None) -> np.ndarray:
-        def encode() -> np.ndarray:
-            codec: Any = self.chain.codec(rank)
-            key = ("source", self.chain.reports, self.setup.key("feedback"), slot, rank)
-            source = self.for_system(key, lambda: self.chain.source(self.sounding(slot), rank))
-            if basis_slot is None:
-                return codec.encode(source)
-            return codec.encode_update(source, self._payload(basis_slot, rank, None))
 
-        # The UE does not see the uplink, so its bits serve every setting of the SRS.
-        key = (self.setup.key("csi_rs", "ssb", "codec", "feedback"), slot, rank, basis_slot)
-        return self._memo.get("block", "", key, encode)
+def _once(results: dict[Hashable, Any], key: Hashable, compute: Callable[[], T]) -> T:
+    if key not in results:
+        results[key] = compute()
+    return results[key]

@@ -1,0 +1,99 @@
+"""Runs that are killed, run out of disk, or lose a worker end with the results of an undisturbed one."""
+
+import errno
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import psutil
+import pytest
+
+from csiloop.components import CsiloopError
+from csiloop.sim import load_scenario, read_results, run
+from csiloop.sim.studies.cluster import dask_client
+from csiloop.sim.studies.plan import Plan
+from csiloop.sim.studies.resolved import resolved_toml
+
+# An upsampler that kills its own process on its second block, if the file `armed` is there.
+FRAGILE = """
+import os, signal
+from pathlib import Path
+from csiloop.components.upsamplers.linear import Linear
+
+class Fragile(Linear):
+    blocks = 0
+
+    def estimate(self, *arguments):
+        Fragile.blocks += 1
+        if Fragile.blocks == 2:
+            try:
+                Path(__file__).with_name("armed").unlink()
+                os.kill(os.getpid(), signal.SIGKILL)
+            except FileNotFoundError:
+                pass
+        return super().estimate(*arguments)
+"""
+
+
+@pytest.fixture
+def study(small, tmp_path, monkeypatch):
+    """The path of a scenario of four blocks, and its undisturbed results."""
+    # New processes start in a third of the time without TensorFlow.
+    monkeypatch.setenv("KERAS_BACKEND", "jax")
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    monkeypatch.delitem(sys.modules, "fragile", raising=False)
+    (tmp_path / "fragile.py").write_text(FRAGILE)
+    scenario = small(chain=[{"upsampler": "fragile:Fragile"}], metrics=["nmse_db"], block_users=3)
+    (tmp_path / "study.toml").write_text(resolved_toml(scenario))
+    return tmp_path / "study.toml", run(tmp_path / "study.toml")
+
+
+def test_a_killed_run_goes_on_where_it_stopped(study, tmp_path, monkeypatch):
+    path, expected = study
+    out = tmp_path / "out"
+    (tmp_path / "armed").touch()
+    killed = subprocess.run([sys.executable, "-m", "csiloop.sim.cli", "run", path, "--out", out], capture_output=True)
+    assert killed.returncode == -signal.SIGKILL and not (out / "results.csv").exists()
+    with pytest.raises(CsiloopError, match="unfinished"):
+        read_results(out)
+    with pytest.raises(CsiloopError, match="an unfinished run of another scenario"):
+        run(load_scenario(path, {"seed": 9}), out)
+
+    measured, measure = [], Plan.measure
+    monkeypatch.setattr(Plan, "measure", lambda *given: measured.append(given[1].users.start) or measure(*given))
+    pd.testing.assert_frame_equal(run(path, out), expected)
+    assert measured == [3, 6, 9] and not (out / ".progress").exists()
+
+
+def test_a_full_disk_leaves_no_half_block(study, tmp_path, monkeypatch):
+    def full(file, **_):
+        file.write(b"PK")
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    path, expected = study
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
+        patch.setattr(np, "savez", full)
+        run(path, tmp_path / "out")
+    assert not list((tmp_path / "out").rglob("*.npz*"))
+    pd.testing.assert_frame_equal(run(path, tmp_path / "out"), expected)
+
+
+def test_changed_code_is_not_mixed_with_earlier_results(study, tmp_path):
+    run(study[0], tmp_path / "out")
+    (tmp_path / "fragile.py").write_text(FRAGILE + "# changed\n")
+    with pytest.raises(CsiloopError, match="other code"):
+        run(study[0], tmp_path / "out")
+
+
+def test_a_cluster_on_loopback_survives_a_killed_worker(study, tmp_path):
+    path, expected = study
+    (tmp_path / "armed").touch()
+    with dask_client(workers=2, scheduler=None) as client:
+        processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
+        sockets = [socket for process in processes for socket in process.net_connections()]
+        assert {socket.laddr.ip for socket in sockets if socket.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
+        table = run(path, scheduler=client.scheduler.address)
+    assert not (tmp_path / "armed").exists()
+    pd.testing.assert_frame_equal(table, expected)

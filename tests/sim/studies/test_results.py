@@ -1,0 +1,82 @@
+import csv
+import json
+import re
+
+import pandas as pd
+import pytest
+
+from csiloop.components import CsiloopError
+from csiloop.sim import load_scenario, plot, read_results, run
+from csiloop.sim.studies.layout import lay_out
+from csiloop.sim.studies.plots import render
+from csiloop.sim.studies.runner import run_study
+
+NAMES = ["=1+1 <b>$x^$</b>", "NA", '通道, "two"']
+PICTURE = {"kind": "beam-delay", "where": {"group": "all", "chain": NAMES[2]}, "passband": True}
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def test_a_run_writes_a_folder_that_stands_alone_and_is_never_overwritten(small, pick, tmp_path):
+    chains = [{"name": n, "upsampler": u} for n, u in zip(NAMES, ("linear", "lmmse", "ul-masking"), strict=True)]
+    figures = [{"metric": "nmse_db", "kind": "bars", "title": "$\\nothing$"}, PICTURE]
+    scenario = small(title="<script>é</script>", chain=chains, baseline="NA", figure=figures)
+    out = tmp_path / "résultats"
+    table = run(scenario, out)
+    before = contents(out)
+    assert set(before) == {
+        *("results.csv", "differences.csv", "scenario.toml", "run.json", "report.html"),
+        *("nmse_db.png", "nmse_db.pdf", "beam-delay.png", "beam-delay.pdf", "beam-delay.csv"),
+    }
+
+    results = read_results(out)
+    pd.testing.assert_frame_equal(results.table, table)
+    assert list(table.chain.unique()) == NAMES
+    assert results.pictures["beam-delay"].panel.nunique() == 5
+    difference = pick(table, "sgcs", chain=NAMES[0]).value - pick(table, "sgcs", chain="NA").value
+    assert pick(results.differences, "sgcs", chain=NAMES[0]).value == pytest.approx(difference, abs=1e-5)
+
+    cells = list(csv.DictReader(before["results.csv"].decode("utf-8-sig").splitlines()))
+    assert cells[0]["chain"] == "'" + NAMES[0] and float(cells[0]["value"]) == table.value[0]
+    page = before["report.html"].decode()
+    assert "<script>" not in page and "<b>" not in page and "&lt;script&gt;é" in page
+    assert re.findall(r'(?:src|href)="(.{5})', page) == ["data:"] * 2
+
+    pd.testing.assert_frame_equal(run(scenario, out), table)
+    with pytest.raises(CsiloopError, match="holds the results of another scenario"):
+        run(load_scenario(scenario, {"seed": 2}), out)
+    assert contents(out) == before
+
+    (out / "nmse_db.png").unlink()
+    plot(out)
+    assert contents(out) == before
+    (out / "run.json").write_text(json.dumps(json.loads(before["run.json"]) | {"version": 2}))
+    with pytest.raises(CsiloopError, match="results format 2"):
+        plot(out)
+
+
+def test_foreign_files_are_left_alone(small, tmp_path):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out" / "results.csv").write_text("mine")
+    scenario = small(metrics=["sgcs"])
+    with pytest.raises(CsiloopError, match=r"already holds results\.csv"):
+        run(scenario, tmp_path / "out")
+    assert run_study(scenario, tmp_path / "out", numbered=True)[1] == tmp_path / "out-2"
+    assert contents(tmp_path / "out") == {"results.csv": b"mine"}
+
+
+def test_figures_place_every_swept_key_and_average_nothing(small):
+    chains = [{"codec": "pca-ev", "sweep": {"codec.components": [1, 2]}}, {"codec": "type1"}, {"genie": True}]
+    figures = [
+        {"name": "bits", "metric": "spectral_efficiency", "x": "bits", "log_x": True},
+        {"name": "snr", "metric": "spectral_efficiency", "relative": True},
+    ]
+    results, _ = run_study(small(chain=chains, sweep={"link.snr_db": [0, 10]}, figure=figures, baseline="type1"))
+    by_bits, by_snr = (lay_out(results, figure) for figure in results.scenario.figure)
+    assert [(place, len(rows)) for place, rows in by_bits.panels()] == [({"link.snr_db": snr}, 4) for snr in (0, 10)]
+    assert set(by_bits.frame.series) == {"pca-ev", "type1", "genie"}
+    assert by_snr.x == "link.snr_db" and by_snr.frame.series.nunique() == 3
+    assert by_snr.frame.value.tolist() == by_snr.frame.percent.tolist()
+    assert render(results, results.scenario.figure[0], ("png",))["png"].startswith(b"\x89PNG")

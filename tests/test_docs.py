@@ -1,0 +1,67 @@
+"""Runs the examples of the README and the manual, page by page, each in an empty folder.
+
+A page's `python` blocks share one namespace, and the `csiloop` lines of its `sh` blocks run in order. A block whose
+first line is `# name.toml` or `# name.py` is saved as that file. `<!-- not run: why -->` before a block skips it.
+"""
+
+import re
+import shlex
+import sys
+import tomllib
+from pathlib import Path
+
+import pytest
+
+from csiloop.sim.cli import main
+from csiloop.sim.studies.loading import built_in_scenarios
+from csiloop.sim.studies.plan import Plan
+from csiloop.sim.training.trainer import Trainer
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+BLOCK = re.compile(r"^(<!-- not run: [^\n]*-->\n+)?```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+
+
+@pytest.fixture
+def shortened(tmp_path, monkeypatch):
+    """Cuts studies to 8 users and trainings to 2 steps."""
+    users, start = Plan.users, Trainer.__init__
+    monkeypatch.setattr(Plan, "users", lambda plan, setup: users(plan, setup)[:8])
+    monkeypatch.setattr(Trainer, "__init__", lambda self, recipe, *rest: start(self, _short(recipe), *rest))
+    monkeypatch.setattr(sys, "path", [*sys.path, str(tmp_path)])
+    monkeypatch.chdir(tmp_path)
+
+
+def _short(recipe):
+    return recipe.model_copy(update={"steps": 2, "validations": 1})
+
+
+def run_command(words):
+    if words[:1] == ["run"] and words[1] in built_in_scenarios() and not {"--out", "--channels"} & set(words):
+        words = ["show", *words[1:]]
+    with pytest.raises(SystemExit) as stop:
+        main(words)
+    assert stop.value.code == 0, shlex.join(words)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_examples(page, shortened):
+    namespace = {"__name__": "__main__"}
+    for skipped, language, code in BLOCK.findall(page.read_text(encoding="utf-8")):
+        if skipped:
+            continue
+        if file := re.match(r"# ([\w-]+\.(?:toml|py))\n", code):
+            Path(file[1]).write_text(code, encoding="utf-8")
+        elif language == "toml":
+            tomllib.loads(code)
+        elif language == "python":
+            exec(compile(code, page.name, "exec"), namespace)
+        elif language in ("sh", "bash"):
+            for command in re.findall(r"^(?:.*&& )?csiloop (.*)", code.replace("\\\n", " "), re.MULTILINE):
+                run_command(shlex.split(command, comments=True))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:)([^)#\s]+)", BLOCK.sub("", page.read_text(encoding="utf-8")))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
