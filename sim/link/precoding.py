@@ -57,8 +57,16 @@ def _channel_modes(channel: np.ndarray, width: int, count: int) -> np.ndarray:
     return adjoint(vectors[..., strongest] * np.sqrt(np.maximum(powers[..., None, strongest], 0)))
 
 
+def orthonormal_layers(precoders: np.ndarray) -> np.ndarray:
+    """The nearest orthonormal precoders, [user, layer, port, subband]. Codecs that code layers apart gain by it."""
+    if precoders.shape[1] == 1:
+        return precoders
+    left, _, right = np.linalg.svd(precoders.transpose(0, 3, 1, 2), full_matrices=False)
+    return (left @ right).transpose(0, 2, 3, 1)
+
+
 def _precoder_modes(precoders: np.ndarray, subbands: np.ndarray, width: int) -> np.ndarray:
-    rows = precoders.conj().transpose(0, 3, 1, 2)
+    rows = orthonormal_layers(precoders).conj().transpose(0, 3, 1, 2)
     overlap = in_blocks(np.equal.outer(np.arange(rows.shape[1]), subbands), width).sum(axis=-1).T
     reach = (overlap > 0).sum(axis=1).max()
     if reach == 1:

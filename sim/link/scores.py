@@ -8,7 +8,7 @@ from csiloop.components import CsiloopError
 
 from ..studies.chain import Csi, on_common_subcarriers, ue_precoders
 from ..studies.scores import Ratio, Samples, Score, Stop
-from .precoding import gnb_modes, random_modes, unit_rows
+from .precoding import gnb_modes, orthonormal_layers, random_modes, unit_rows
 from .settings import DMRS_PORTS
 from .timeline import Timeline
 
@@ -97,6 +97,7 @@ def _air(trial: "Trial") -> "Air":
 
 def _reports(trial: "Trial", air: "Air", rank: int) -> list[Csi]:
     slots, period = air.timeline.reports, trial.chain.basis_period(rank)
+    trial.prefetch(slots[::period], rank)
     return [trial.csi(slot, rank, slots[index - index % period]) for index, slot in enumerate(slots)]
 
 
@@ -132,7 +133,7 @@ def _assumed_gains(trial: "Trial", air: "Air", rank: int) -> np.ndarray:
                 modes = _modes(trial, air, rank)[:, index, np.array(chain.grid.downlink) // air.width, :rank]
                 precoders = unit_rows(modes).conj().transpose(0, 2, 3, 1)
             elif csi.precoders is not None:
-                precoders = csi.precoders[..., chain.pilot_subbands]
+                precoders = orthonormal_layers(csi.precoders)[..., chain.pilot_subbands]
             else:
                 precoders = ue_precoders(pilots if chain.genie else csi.decoded, chain.grid, trial.setup.feedback, rank)
                 precoders = precoders[..., chain.pilot_subbands]

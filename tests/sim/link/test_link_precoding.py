@@ -89,6 +89,13 @@ def test_subband_phases_do_not_matter(prg):
     assert gnb_modes(precoders, subbands, link).shape[1] == -(-108 // link.prg_subcarriers(108))
 
 
+def test_reported_layers_are_made_orthonormal():
+    channel, subbands, link = multipath(2, 2, 8, 24), np.zeros(24, int), LinkSettings(rank=2)
+    exact = subband_precoders(channel, subbands, 2)
+    rates = [spectral_efficiency(channel, held, link, subbands) for held in (exact, exact + 0.4 * exact[:, ::-1])]
+    np.testing.assert_allclose(*rates, rtol=1e-4)
+
+
 def test_the_true_channel_decides_the_rate():
     channel, link = multipath(2001, 1, 16, 12), LinkSettings(snr_db=-30, users=2)
     # At a low SNR the rate is linear in the gain, and a precoder that ignores the channel has a gain of 1.
