@@ -31,12 +31,13 @@ STUDY = {
     "gnb": {"rows": 1, "columns": 4},
     "metrics": ["sgcs", "bler"],
     "sweep": {"link.snr_db": [0, 4, 8, 12]},
-    "chain": [{"codec": "type1"}, {"codec": {"name": "etype2", "combination": 1}}],
+    "chain": [{"codec": "type1"}, {"codec": {"name": "etype2", "combination": 4}}],
 }
 
 if __name__ == "__main__":
     out, scenario = Path(sys.argv[1] if sys.argv[1:] else "results/own-keras-model"), load_scenario(STUDY)
     pace = {"steps": 400, "batch": 64, "learning_rate": 0.005, "kept_examples": 2000, "keep_prepared": True}
-    checkpoint = train(DenseCodec, pace, scenario=scenario, out=out / "training")
+    if not (checkpoint := out / "dense.npz").exists():
+        train(DenseCodec, pace, scenario=scenario, out=checkpoint)
     scenario = scenario.with_chain("Dense", codec={"name": DenseCodec, "checkpoint": checkpoint})
     print(run(scenario, out=out / "study").query("group == 'all'"))

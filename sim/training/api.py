@@ -1,20 +1,18 @@
 """`train`: from a recipe, or a method and a scenario, to a checkpoint on disk."""
 
-import json
 import shlex
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import tomli_w
+from filelock import FileLock, Timeout
 from rich.console import Console
 from rich.progress import Progress as ProgressBar
 
 from csiloop.components import CsiloopError
 from csiloop.components.factory import method_name
 
-from ..files import atomic_path
 from ..runtime import load_keras
 from ..studies.loading import ScenarioSource
 from .for_scenario import plan_for_scenario
@@ -52,26 +50,15 @@ def train(
     _refuse_to_overwrite(file, recipe)
 
     load_keras()
-    from .record import draw_losses, make_checkpoint
+    from .record import write_results
     from .trainer import Trainer
 
     trainer = Trainer(recipe, file.with_suffix(".resume"))
-    file.parent.mkdir(parents=True, exist_ok=True)
     console = Console(stderr=True, quiet=not show_progress, highlight=False, markup=False, soft_wrap=True)
-    with _progress_bar(file.stem, recipe, console) as on_step:
+    with _claim(file, recipe), _progress_bar(file.stem, recipe, console) as on_step:
         trainer.run(on_step)
-    checkpoint = make_checkpoint(trainer)
-    if not file.with_suffix(".toml").exists():
-        with atomic_path(file.with_suffix(".toml")) as partial:
-            partial.write_text(tomli_w.dumps(recipe.document()), encoding="utf-8")
-    with atomic_path(file.with_suffix(".png")) as partial:
-        draw_losses(trainer.progress, file.stem, partial)
-    with atomic_path(file.with_suffix(".json")) as partial:
-        partial.write_text(json.dumps(checkpoint.record, indent=1) + "\n", encoding="utf-8")
-    # The checkpoint comes last: once it is there, the training is whole.
-    with atomic_path(file) as partial, open(partial, "wb") as stream:
-        checkpoint.write(stream)
-    trainer.resume_file.unlink()
+        checkpoint = write_results(trainer, file)
+        trainer.resume_file.unlink()
     console.print(*_summary(checkpoint.training), sep="\n")
     usage = (
         f"--set {shlex.quote(f'{checkpoint_key}={file}')}" if checkpoint_key else f'checkpoint = "{file.as_posix()}"'
@@ -89,6 +76,22 @@ def _summary(record: dict[str, Any]) -> Iterator[str]:
     for system in record["systems"]:
         score = f"SGCS {system['sgcs']:.4f}" if "sgcs" in system else f"NMSE {system['nmse_db']:.2f} dB"
         yield f"  {system['channel']}, {system['panel']}, {system['subcarriers']} subcarriers: validation {score}"
+
+
+@contextmanager
+def _claim(file: Path, recipe: Recipe) -> Iterator[None]:
+    """Keeps a second training from taking the same name while this one runs."""
+    file.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(file.with_suffix(".lock")).acquire(blocking=False)
+    except Timeout as error:
+        raise CsiloopError(f"another training is making {file}; choose another --out") from error
+    try:
+        with lock:
+            _refuse_to_overwrite(file, recipe)
+            yield
+    finally:
+        file.with_suffix(".lock").unlink(missing_ok=True)
 
 
 def _refuse_to_overwrite(file: Path, recipe: Recipe) -> None:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from csiloop.components import CODECS, Codec, CsiloopError, Learned, Upsampler
+from csiloop.components import CODECS, Codec, CsiloopError, Learned, Panel, Upsampler
 from csiloop.components.checkpoint import read_checkpoint
 from csiloop.components.factory import check_options, method_class, method_name
 
@@ -38,26 +38,29 @@ def make_layers(recipe: Recipe) -> list[Any]:
     return layers
 
 
-def _layer(method: str | type, cls: Any, system: TrainingSystem) -> Any:
-    name, grid = method_name(method), system.grid
-    check_options(method, cls, system.options)
-    upsamples = issubclass(cls, Upsampler)
-    if refusal := system.file_refusal(reports="channel" if upsamples else cls.reports, upsamples=upsamples):
-        raise CsiloopError(f"{name} cannot train on {system.channel.file}: {refusal}")
-    if cls.needs_uplink and not grid.uplink:
-        raise CsiloopError(f"{name} needs the uplink, and this system has no SRS")
-    if upsamples:
-        return cls(system.gnb.panel, grid, **system.options)
-    if system.codec is not None:
-        raise CsiloopError(f"`codec` goes in front of an upsampler, and {name} is itself a codec")
-    if cls.reports == "channel":
-        frequencies, streams = grid.pilots, {"rx_antennas": system.ue.antennas}
+def layer_arguments(system: TrainingSystem, reports: str | None) -> tuple[Panel, Any, dict[str, Any]]:
+    """The panel, the grid or number of frequencies, and the options. `reports` is None for an upsampler."""
+    if reports is None:
+        return system.gnb.panel, system.grid, system.options
+    if reports == "channel":
+        frequencies, key, streams = system.grid.pilots, "rx_antennas", system.ue.antennas
     else:
-        frequencies, streams = int(system.feedback.subbands(grid)[0].max()) + 1, {"rank": system.rank}
+        frequencies, key, streams = int(system.feedback.subbands(system.grid)[0].max()) + 1, "rank", system.rank
     # A user's class that serves one stream need not take the argument.
-    streams = {key: count for key, count in streams.items() if count > 1}
-    check_options(method, cls, streams)
-    return cls(system.gnb.panel, frequencies, **(system.options | streams))
+    return system.gnb.panel, frequencies, system.options | ({key: streams} if streams > 1 else {})
+
+
+def _layer(method: str | type, cls: Any, system: TrainingSystem) -> Any:
+    name, reports = method_name(method), cls.reports if issubclass(cls, Codec) else None
+    if refusal := system.file_refusal(reports=reports or "channel", upsamples=not reports):
+        raise CsiloopError(f"{name} cannot train on {system.channel.file}: {refusal}")
+    if cls.needs_uplink and not system.grid.uplink:
+        raise CsiloopError(f"{name} needs the uplink, and this system has no SRS")
+    if reports and system.codec is not None:
+        raise CsiloopError(f"`codec` goes in front of an upsampler, and {name} is itself a codec")
+    panel, shape, options = layer_arguments(system, reports)
+    check_options(method, cls, options)
+    return cls(panel, shape, **options)
 
 
 def _shapes(weights: list[Any]) -> list[tuple[int, ...]]:

@@ -79,7 +79,7 @@ class TrainingSystem(System):
         if self.keep_prepared and not self.kept_examples:
             raise ValueError("keep_prepared needs kept_examples")
         if self.delay_stretch and self.channel.file:
-            raise ValueError("delay_stretch needs drawn channels, not a channel file")
+            raise ValueError("delay_stretch needs drawn channels; for a channel file, drop it or train with --scenario")
         return self
 
     @property

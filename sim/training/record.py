@@ -1,5 +1,6 @@
 """What a finished training leaves behind: its checkpoint, with the record of data, time and score, and a loss curve."""
 
+import json
 import math
 from importlib.metadata import version
 from pathlib import Path
@@ -7,18 +8,37 @@ from typing import Any
 
 import keras
 import numpy as np
+import tomli_w
 from matplotlib.figure import Figure
 
 from csiloop.components import PrecoderCodec, Upsampler, metrics
 from csiloop.components.checkpoint import Checkpoint, read_checkpoint
 from csiloop.components.factory import method_name
 
+from ..files import atomic_path
 from .feed import Feed
 from .progress import Progress
 from .trainer import Trainer
 
 
-def make_checkpoint(trainer: Trainer) -> Checkpoint:
+def write_results(trainer: Trainer, file: Path) -> Checkpoint:
+    """Writes the checkpoint `file`, and beside it the recipe, the record and the loss curve."""
+    checkpoint = _checkpoint(trainer)
+    # A recipe that is already there is the very one that was trained from.
+    if not file.with_suffix(".toml").exists():
+        with atomic_path(file.with_suffix(".toml")) as partial:
+            partial.write_text(tomli_w.dumps(trainer.recipe.document()), encoding="utf-8")
+    with atomic_path(file.with_suffix(".png")) as partial:
+        draw_losses(trainer.progress, file.stem, partial)
+    with atomic_path(file.with_suffix(".json")) as partial:
+        partial.write_text(json.dumps(checkpoint.record, indent=1) + "\n", encoding="utf-8")
+    # The checkpoint comes last: once it is there, the training is whole.
+    with atomic_path(file) as partial, open(partial, "wb") as stream:
+        checkpoint.write(stream)
+    return checkpoint
+
+
+def _checkpoint(trainer: Trainer) -> Checkpoint:
     recipe, progress, network = trainer.recipe, trainer.progress, trainer.layer.network
     earlier = read_checkpoint(recipe.start_from, with_weights=False).training if recipe.start_from else {}
     training = {

@@ -4,6 +4,7 @@ import shlex
 import numpy as np
 import pytest
 import tomli_w
+from filelock import FileLock
 
 from csiloop.components import CsiloopError, make_codec, make_upsampler
 from csiloop.components.checkpoint import read_checkpoint
@@ -166,6 +167,11 @@ def test_what_cannot_train_is_refused_before_any_file_is_made(recipe, changes, c
     with pytest.raises(CsiloopError, match=cause):
         train(recipe, changes, out=tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+def test_two_trainings_cannot_take_one_name(recipe, tmp_path):
+    with FileLock(tmp_path / "Gain.lock"), pytest.raises(CsiloopError, match="another training"):
+        train(recipe, out=tmp_path)
 
 
 def test_systems_that_need_different_networks_are_refused(recipe, tmp_path):
