@@ -1,8 +1,11 @@
+from pathlib import Path
+
 import pytest
 
 from csiloop.components import CsiloopError
+from csiloop.sim.signals.settings import System
 from csiloop.sim.training.for_scenario import plan_for_scenario
-from csiloop.sim.training.recipe import load_recipe
+from csiloop.sim.training.recipe import Recipe, load_recipe
 from csiloop.sim.training.trainer import learning_rate
 
 
@@ -60,3 +63,9 @@ def test_a_scenario_lends_the_system_and_options_of_the_chain_that_the_keys_poin
     assert (key, recipe.options["latents"], recipe.feedback.subband_rb) == ("chain.B.codec.checkpoint", 20, 4)
     assert (recipe.gnb.columns, recipe.rank, recipe.steps, recipe.channel.slots) == (4, 2, 7, 1)
     assert recipe.drawn_users >= 4000
+
+
+def test_the_manual_lists_every_key():
+    page = (Path(__file__).parents[3] / "docs" / "training.md").read_text(encoding="utf-8")
+    own_keys = Recipe.model_fields.keys() - {*System.model_fields, "system"}
+    assert [key for key in own_keys if f"`{key}`" not in page] == []
