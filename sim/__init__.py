@@ -8,12 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .channels.generating import generate as generate
+    from .channels.generating import save_channels as save_channels
     from .channels.importing import import_channels as import_channels
     from .channels.importing import import_file as import_file
+    from .channels.store import open_channel_file as open_channel_file
     from .studies.loading import load_scenario as load_scenario
     from .studies.report import plot as plot
     from .studies.results import read_results as read_results
     from .studies.runner import run as run
+    from .studies.runner import run_study as run_study
     from .studies.settings import Scenario as Scenario
     from .training.api import train as train
 
@@ -23,9 +26,12 @@ _MODULES = {
     "import_channels": ".channels.importing",
     "import_file": ".channels.importing",
     "load_scenario": ".studies.loading",
+    "open_channel_file": ".channels.store",
     "plot": ".studies.report",
     "read_results": ".studies.results",
     "run": ".studies.runner",
+    "run_study": ".studies.runner",
+    "save_channels": ".channels.generating",
     "train": ".training.api",
 }
 

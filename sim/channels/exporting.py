@@ -3,12 +3,12 @@
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, NamedTuple
 
-import h5py
 import numpy as np
 
 from ..files import atomic_path
+from .hdf5 import create_hdf5
 from .store import FORMAT, VERSION, ChannelFile
 from .writing import datasets, require_room, user_runs
 
@@ -49,13 +49,13 @@ def export(file: ChannelFile, out: Path, responses: bool, bytes_per_user: int) -
     axes = "user,time,rx,port," + ("subcarrier" if "H_dl" in columns else "path")
     facts = {"format": FORMAT, "version": VERSION, "axes": axes, "panel": str(file.panel)}
     facts |= file.header.model_dump(exclude={"rows", "columns", "polarizations"})
-    with atomic_path(out) as partial, open(partial, "w+b") as raw:
-        EXPORTERS[out.suffix.lower()](raw, columns, facts)
+    with atomic_path(out) as partial:
+        EXPORTERS[out.suffix.lower()](partial, columns, facts)
         require_room(out, 0)
 
 
-def _write_npz(raw: BinaryIO, columns: dict[str, Column], facts: dict[str, Any]) -> None:
-    with zipfile.ZipFile(raw, "w") as archive:
+def _write_npz(path: Path, columns: dict[str, Column], facts: dict[str, Any]) -> None:
+    with zipfile.ZipFile(path, "w") as archive:
         for name, value in facts.items():
             with archive.open(f"{name}.npy", "w") as member:
                 np.save(member, value)
@@ -68,19 +68,19 @@ def _write_npz(raw: BinaryIO, columns: dict[str, Column], facts: dict[str, Any])
                     member.write(np.ascontiguousarray(block).view(np.uint8).data)
 
 
-def _write_mat(raw: BinaryIO, columns: dict[str, Column], facts: dict[str, Any]) -> None:
+def _write_mat(path: Path, columns: dict[str, Column], facts: dict[str, Any]) -> None:
     facts = {name: value if isinstance(value, str) else float(value) for name, value in facts.items()}
     if sum(np.prod(shape) * dtype.itemsize for shape, dtype, _ in columns.values()) > LARGEST_MAT5_BYTES:
-        return _write_mat73(raw, columns, facts)
+        return _write_mat73(path, columns, facts)
     from scipy.io import savemat
 
     arrays = {name: np.concatenate(list(column.blocks)) for name, column in columns.items()}
-    savemat(raw, facts | arrays, oned_as="column")
+    savemat(path, facts | arrays, appendmat=False, oned_as="column")
 
 
-def _write_mat73(raw: BinaryIO, columns: dict[str, Column], facts: dict[str, Any]) -> None:
+def _write_mat73(path: Path, columns: dict[str, Column], facts: dict[str, Any]) -> None:
     """HDF5 with the axes reversed."""
-    with h5py.File(raw, "w", userblock_size=512) as file:
+    with create_hdf5(path, userblock_size=512) as (file, check_writes):
         for name, value in facts.items():
             if isinstance(value, str):
                 file[name] = np.frombuffer((value or " ").encode("utf-16-le"), "<u2")[:, None]
@@ -97,8 +97,9 @@ def _write_mat73(raw: BinaryIO, columns: dict[str, Column], facts: dict[str, Any
             for block in blocks:
                 dataset[..., start : start + len(block)] = np.ascontiguousarray(block.T).view(stored)
                 start += len(block)
-    raw.seek(0)
-    raw.write(_MAT73_HEADER)
+                check_writes()
+    with open(path, "r+b") as raw:
+        raw.write(_MAT73_HEADER)
 
 
 EXPORTERS = {".mat": _write_mat, ".npz": _write_npz}

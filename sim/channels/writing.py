@@ -22,6 +22,7 @@ from csiloop.components import CsiloopError
 
 from ..files import atomic_path
 from .base import Channels, Link
+from .hdf5 import create_hdf5
 from .paths import PathChannels
 from .store import FORMAT, VERSION, Header
 
@@ -126,7 +127,7 @@ def publish(partial: Path, path: Path) -> None:
 
 def _lay_out(partial: Path, header: Header, users: int, sample: Block) -> None:
     partial.parent.mkdir(parents=True, exist_ok=True)
-    with atomic_path(partial) as empty, open(empty, "w+b") as raw, h5py.File(raw, "w") as file:
+    with atomic_path(partial) as empty, create_hdf5(empty) as (file, _):
         file.attrs.update({"format": FORMAT, "version": VERSION} | header.model_dump())
         file["fingerprint"], file["users_written"] = np.zeros((), "S64"), np.int64(0)
         for name, values in sample.items():

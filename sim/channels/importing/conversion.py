@@ -10,6 +10,7 @@ import numpy as np
 
 from csiloop.components import CsiloopError
 from csiloop.components.arrays import power
+from csiloop.components.transforms import to_delays
 
 from ...documents import validate
 from ..paths import rms_delay_spread
@@ -166,6 +167,11 @@ class Conversion:
             block[f"{name}/{key}"] = np.broadcast_to(values, (len(values), self.slots, *values.shape[2:]))
         if self.options.content == "precoders":
             block["delay_spread_s"] = np.zeros(kept.sum())
+        elif self.options.content == "taps":
+            profile = power(to_delays(block["downlink/response"][:, 0])).mean(axis=(1, 2))
+            tap_delays_s = np.arange(self.subcarriers) / (self.subcarriers * spacing_hz)
+            block["delay_spread_s"] = rms_delay_spread(tap_delays_s, profile)
+            self.findings.profile = self.findings.profile + profile.sum(axis=0)
         elif "delay_spread_s" not in block:
             profile = delay_profile(block["downlink/response"][:, 0])
             block["delay_spread_s"] = profile_delay_spread(profile, spacing_hz)

@@ -57,7 +57,7 @@ def summarize(file: ChannelFile, read: list[str], options: ImportOptions, findin
         lines.append(("Snapshots", f"{len(file.times_s)}, " + marked(f"{options.slot_ms:g} ms apart", "slot_ms")))
     lines.append(("Scale", "each user and link to unit mean power, so path loss is removed"))
     if file.content != "precoders":
-        lines += _delay_lines(findings, carrier.spacing_hz)
+        lines += _delay_lines(findings, carrier.spacing_hz, file.content == "taps")
     if findings.reciprocal:
         advice = "FDD links do not share their phases, so this flatters every method that reads the uplink."
         lines.append(("Warning", f"The uplink equals the downlink for {findings.reciprocal:,} users. {advice}"))
@@ -65,7 +65,7 @@ def summarize(file: ChannelFile, read: list[str], options: ImportOptions, findin
     return "\n".join(f"{label:<10}{text}" for label, text in lines)
 
 
-def _delay_lines(findings: Findings, spacing_hz: float) -> list[tuple[str, str]]:
+def _delay_lines(findings: Findings, spacing_hz: float, truncated: bool) -> list[tuple[str, str]]:
     spreads_s = np.concatenate(findings.delay_spreads_s)
     counts = np.bincount(np.digitize(spreads_s, CLASS_EDGES_S), minlength=len(CLASS_NAMES))
     classes = ", ".join(f"{count:,} {name}" for name, count in zip(CLASS_NAMES, counts, strict=True))
@@ -78,8 +78,10 @@ def _delay_lines(findings: Findings, spacing_hz: float) -> list[tuple[str, str]]
         return lines
 
     shares, taps = findings.profile / findings.profile.sum(), len(findings.profile)
-    # The window leaks a path at zero delay into the last two taps.
     half = (taps + 1) // 2
+    if truncated:
+        return [*lines, ("Energy", f"{shares[:half].sum():.1%} in the first {half} of the {taps} taps that were kept")]
+    # The window leaks a path at zero delay into the last two taps.
     early, positive, negative = shares[: min(32, half)].sum(), shares[3:half].sum(), shares[half:-2].sum()
     kept = f"{early + shares[max(half, taps - 2) :].sum():.1%} in the first {min(32, half)} of {taps} delay taps"
     lines.append(("Energy", f"{kept}; {negative:.1%} at negative delays"))

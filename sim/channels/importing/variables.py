@@ -15,6 +15,8 @@ import numpy as np
 
 from csiloop.components import CsiloopError
 
+from ..hdf5 import SliceReader
+
 Selection = tuple[slice, ...]
 
 _OBJECT = "a saved MATLAB object: save its arrays instead"
@@ -25,8 +27,8 @@ _PICKLE = "pickled Python objects, which csiloop never loads: save numeric array
 class Variable:
     """An array of "complex", "real" or "text" `kind`. Any other kind says what it is, and cannot be read.
 
-    `read` takes slices for the leading axes. MATLAB drops trailing axes of length 1. A `cell` variable stacks arrays
-    along a new first axis, and pads its `ragged` axes with zeros.
+    `read` takes slices for the leading axes, all but the last of them whole. MATLAB drops trailing axes of length 1.
+    A `cell` variable stacks arrays along a new first axis, and pads its `ragged` axes with zeros.
     """
 
     shape: tuple[int, ...]
@@ -166,7 +168,7 @@ def _hdf5(file: h5py.File, matlab: bool) -> dict[str, Variable]:
         is_array = isinstance(node, h5py.Dataset) or "MATLAB_sparse" in node.attrs
         if is_array and not matlab:
             kind = "variable-length data" if node.dtype.hasobject else _kind(node.dtype)
-            variables[name] = Variable(node.shape or (), kind, lambda selection: _as_complex(node[selection]))
+            variables[name] = Variable(node.shape or (), kind, _dataset_reader(node, reverse=False))
         elif matlab and not name.startswith("#") and "MATLAB_sparse" not in node.parent.attrs and is_array:
             variables[name.replace("/", ".")] = _mat73(node)
 
@@ -186,9 +188,18 @@ def _mat73(node: h5py.Dataset | h5py.Group) -> Variable:
         return stack([_mat73(node.file[reference]) for reference in node[()].ravel()], True)
     if node.attrs.get("MATLAB_class") == b"char":
         return Variable((), "text", lambda _: np.array("".join(map(chr, node[()].ravel()))))
-    return Variable(
-        node.shape[::-1], _kind(node.dtype), lambda selection: _as_complex(node[(..., *selection[::-1])]).T, True
-    )
+    return Variable(node.shape[::-1], _kind(node.dtype), _dataset_reader(node, reverse=True), matlab=True)
+
+
+def _dataset_reader(dataset: h5py.Dataset, reverse: bool) -> Callable[[Selection], np.ndarray]:
+    reader = SliceReader(dataset)
+
+    def read(selection: Selection) -> np.ndarray:
+        axis = dataset.ndim - len(selection) if reverse else len(selection) - 1
+        values = _as_complex(reader.read(axis, selection[-1] if selection else None))
+        return values.T if reverse else values
+
+    return read
 
 
 def _as_complex(values: np.ndarray) -> np.ndarray:

@@ -134,6 +134,27 @@ generating.save_channels(System(**{SMALL}), "killed.h5")
     assert resumed.read_bytes() == whole.read_bytes()
 
 
+def test_hdf5_survives_a_write_that_fails(tmp_path):
+    script = f"""
+import resource
+from csiloop.components import CsiloopError
+from csiloop.sim.channels import exporting, generating
+from csiloop.sim.signals.settings import System
+exporting.LARGEST_MAT5_BYTES = 0
+system = System(**{SMALL} | {{"carrier": {{"resource_blocks": 52}}}})
+for name, limit in (("x.h5", 1000), ("x.mat", 300_000)):
+    resource.setrlimit(resource.RLIMIT_FSIZE, (limit, resource.RLIM_INFINITY))
+    try:
+        generating.save_channels(system, name)
+    except CsiloopError as error:
+        print(error)
+"""
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, done.stderr, done.stdout.count("File too large")) == (0, "", 2)
+    (partial,) = tmp_path.iterdir()
+    assert partial.name.startswith("x.mat.") and len(open_channel_file(partial)) == 11
+
+
 def test_what_exists_or_cannot_fit_is_refused_at_once(tmp_path, monkeypatch):
     monkeypatch.delattr(DrawnChannels, "__getitem__")
     (tmp_path / "mine.h5").write_text("precious")

@@ -8,7 +8,7 @@ from csiloop.components import CsiloopError, Panel
 from csiloop.components.metrics import sgcs
 from csiloop.components.precoders import subband_precoders
 from csiloop.components.transforms import to_beam_delay
-from csiloop.sim.channels import writing
+from csiloop.sim.channels import hdf5, writing
 from csiloop.sim.channels.importing import import_channels, import_file
 from csiloop.sim.runtime import load_keras
 from csiloop.sim.signals.settings import System
@@ -49,6 +49,16 @@ def test_any_format_order_packing_and_scale_reads_back(seed, save, out, assert_h
     path = save(FORMS[seed % 5], H=np.asfortranarray(stored) if seed % 2 else stored)
     file = import_file(path, out=out, axes=",".join(words), panel=f"1x{shape[4]}", spacing_khz=15)
     assert_holds(file, channel.astype(complex).reshape(-1, *shape[2:]))
+
+
+@pytest.mark.parametrize("ahead_bytes", [1, 4000, 10**6])
+def test_chunks_that_span_many_users(tmp_path, out, gaussian, assert_holds, monkeypatch, ahead_bytes):
+    monkeypatch.setattr(writing, "BLOCK_BYTES", 1200)
+    monkeypatch.setattr(hdf5, "_READ_AHEAD_BYTES", ahead_bytes)
+    channel = gaussian(20, 1, 4, 12)
+    with h5py.File(tmp_path / "in.h5", "w") as file:
+        file.create_dataset("drop/H", data=channel, chunks=(7, 1, 1, 3), compression="gzip")
+    assert_holds(import_file(tmp_path / "in.h5", out=out, downlink="/drop/H", **BASIC), channel[:, None])
 
 
 def test_links_in_npy_files_of_their_own(tmp_path, out, gaussian, assert_holds):
@@ -134,12 +144,14 @@ def test_deepmimo_numbers_its_ports_along_the_rows(save, out, gaussian, assert_h
 
 
 @pytest.mark.parametrize("preset", ["csinet", "dualnet"])
-def test_angle_delay_sets_come_back_in_their_own_domain(save, out, preset):
+def test_angle_delay_sets_come_back_in_their_own_domain(save, out, capsys, preset):
     planes = 0.01 * np.random.default_rng(0).standard_normal((2, 4, 2, 32, 32))
     planes[0, 1] = 0
     down, up = planes.reshape(2, 4, 2048)
     path = save("mat5", HT=down + 0.5) if preset == "csinet" else save("mat5", Hur_down=down, Hur_up=up)
     file = import_file(path, out=out, preset=preset)
+    assert "Warning" not in capsys.readouterr().out
+    np.testing.assert_allclose(file[:].delay_spread_s, 32 * 50e-9 / np.sqrt(12), rtol=0.05)
     system = System(channel={"file": out}, csi_rs={"snr_db": np.inf}, srs={"snr_db": np.inf})
     sounding = sound(file[:], system, 0)
     assert (sounding.uplink is None) == (preset == "csinet")

@@ -1,0 +1,71 @@
+"""Writing HDF5 to a disk that may fill up, and reading other programs' HDF5 in slices."""
+
+import io
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+_READ_AHEAD_BYTES = 2**27
+
+
+class _QuietFile(io.FileIO):
+    """Notes a failed write, and tells HDF5 nothing: it cannot close a file after one, and crashes the process."""
+
+    failure: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        rest = memoryview(data).cast("B")
+        size = len(rest)
+        try:
+            while rest:
+                rest = rest[super().write(rest) :]
+        except OSError as error:
+            self.failure = error
+        return size
+
+    def truncate(self, size: int | None = None) -> int:
+        try:
+            super().truncate(size)
+        except OSError as error:
+            self.failure = error
+        return size or 0
+
+    def check(self) -> None:
+        if self.failure:
+            raise self.failure
+
+
+@contextmanager
+def create_hdf5(path: Path, userblock_size: int = 0) -> Iterator[tuple[h5py.File, Callable[[], None]]]:
+    """Yields a new file, and a function that raises the `OSError` of any write that has failed so far."""
+    with _QuietFile(path, "w+") as raw:
+        with h5py.File(raw, "w", userblock_size=userblock_size) as file:
+            yield file, raw.check
+        raw.check()
+
+
+class SliceReader:
+    """Reads a dataset in ascending slices. Where its layout favours longer ones, it reads ahead and keeps the rest."""
+
+    def __init__(self, dataset: h5py.Dataset) -> None:
+        self.dataset = dataset
+        self._axis, self._rows, self._held = 0, range(0), np.zeros(0)
+
+    def read(self, axis: int, rows: slice | None) -> np.ndarray:
+        """`rows` of one axis, or everything."""
+        dataset, before = self.dataset, (slice(None),) * axis
+        if rows is None:
+            return dataset[()]
+        length = dataset.shape[axis]
+        # A chunk is unpacked whole, and scattered reads cost about as much as a run of them.
+        natural = dataset.chunks[axis] if dataset.chunks else length if axis else 1
+        ahead = max(1, min(natural, _READ_AHEAD_BYTES * length // dataset.nbytes))
+        if axis != self._axis or rows.start < self._rows.start or rows.stop > self._rows.stop:
+            self._axis, self._rows = axis, range(rows.start, min(length, -(-rows.stop // ahead) * ahead))
+            self._held = np.zeros(0)
+            self._held = dataset[(*before, slice(self._rows.start, self._rows.stop))]
+        return self._held[(*before, slice(rows.start - self._rows.start, rows.stop - self._rows.start))]
