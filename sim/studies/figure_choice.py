@@ -65,12 +65,12 @@ def _fit(scenario: Scenario, figure: FigureSettings, problems: list[CsiloopError
     for name in set(figure.metric) - set(metrics):
         problems.append(CsiloopError(f"it draws {name}, which is not among the scenario's metrics"))
     document["metric"] = [name for name in figure.metric if name in metrics]
-    for place in ("x", "series", "columns", "rows"):
-        choices = [*dimensions, "bits", *metrics] if place == "x" else dimensions
-        if document.get(place) and not known(place, (document[place],), choices):
+    document["x"] = known("x", figure.x, [*dimensions, "bits", *metrics])
+    if figure.x and not document["x"]:
+        document |= {"kind": "bars", "x_label": None, "log_x": False}
+    for place in ("series", "columns", "rows"):
+        if document.get(place) and not known(place, (document[place],), dimensions):
             del document[place]
-            if place == "x":
-                document = document | {"kind": "bars", "x_label": None, "log_x": False}
     document["where"] = {
         key: known(key, wanted, values[key])
         for key, wanted in figure.where.items()

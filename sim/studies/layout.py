@@ -25,6 +25,7 @@ _KEY_LABELS = {
     "csi_rs.step": "Pilot spacing D",
     "csi_rs.density": "CSI-RS density",
     "csi_rs.virtual_pilots": "Virtual pilots P",
+    "upsampler.threshold": "Threshold R",
     "srs.snr_db": "SRS SNR (dB)",
     "srs.age_ms": "SRS age (ms)",
     "ssb.gap_ms": "SSB gap (ms)",
@@ -59,10 +60,9 @@ def value_label(key: str, value: Any) -> str:
 
 @dataclass(frozen=True, eq=False)
 class Layout:
-    """`frame` has a column `x`, and a column `series` with each row's legend entry."""
+    """`frame` has the columns `x`, `x_key` (what x stands for) and `series` (each row's legend entry)."""
 
     frame: pd.DataFrame
-    x: str
     columns: str | None
     rows: str | None
     # The rows that are drawn, as they stand in the results.
@@ -87,10 +87,11 @@ def lay_out(results: Results, figure: FigureSettings) -> Layout | None:
     table = results.differences if figure.relative else results.table
     if table is None:
         return None
-    x = figure.x or _default_x(results, figure)
+    across = figure.x or (_default_x(results, figure),)
+    placed = (*across, figure.series, figure.columns, figure.rows)
     for key, values in ({"metric": figure.metric} | figure.where).items():
         table = table[table[key].isin([*values, *map(str, values)]) | table[key].isna()]
-    if "group" not in (x, figure.series, figure.columns, figure.rows, *figure.where):
+    if "group" not in (*placed, *figure.where):
         table = table[table["group"] == "all"]
     frame = table.sort_values("metric", key=lambda names: names.map(figure.metric.index), kind="stable")
     if figure.relative:
@@ -100,27 +101,25 @@ def lay_out(results: Results, figure: FigureSettings) -> Layout | None:
     frame = frame[np.isfinite(frame["value"].astype(float))]
     if frame.empty:
         return None
-    frame = frame.assign(x=_metric_as_x(results, frame, x) if x in METRICS else frame[x])
+    frame = pd.concat([frame.assign(x_key=key, x=_values(results, frame, key)) for key in across], ignore_index=True)
 
     own = {key for chain in results.scenario.chain for key in chain.sweep}
     keys = ["metric", "group", *(key for key in results.keys if key in frame)]
-    free = [
-        key for key in keys if frame[key].nunique() > 1 and key not in (x, figure.series, figure.columns, figure.rows)
-    ]
-    if x == "bits" or x in METRICS:
+    free = [key for key in keys if frame[key].nunique() > 1 and key not in placed]
+    if set(across) <= {"bits", *METRICS}:
         # A codec's settings are the points of its curve.
         free = [key for key in free if key not in own and not key.startswith("codec.")]
     shared = [key for key in free if key not in own]
-    columns = figure.columns or (shared.pop(0) if shared else None)
+    columns = "x_key" if len(across) > 1 else figure.columns or (shared.pop(0) if shared else None)
     rows = figure.rows or (shared.pop(0) if shared else None)
     named = [figure.series, *(key for key in free if key not in (columns, rows))]
-    if frame["chain"].nunique() > 1 and "chain" not in (*named, x, columns, rows):
+    if frame["chain"].nunique() > 1 and "chain" not in (*named, *across, columns, rows):
         named.insert(0, "chain")
     parts = [[value_label(key, value) if pd.notna(value) else "" for value in frame[key]] for key in named]
     if named[0] == "chain":
         parts[0] = list(frame["chain"])
     series = [", ".join(filter(None, labels)) for labels in zip(*parts, strict=True)]
-    return Layout(frame.assign(series=series), x, columns, rows, table)
+    return Layout(frame.assign(series=series), columns, rows, pd.concat([table, _rows_of(results, across)]))
 
 
 def _default_x(results: Results, figure: FigureSettings) -> str:
@@ -132,7 +131,13 @@ def _default_x(results: Results, figure: FigureSettings) -> str:
     return next((key for key in candidates if key in results.table and key not in placed), "bits")
 
 
-def _metric_as_x(results: Results, frame: pd.DataFrame, metric: str) -> np.ndarray:
-    keys = ["chain", *results.keys]
-    across = results.table[(results.table["metric"] == metric) & (results.table["group"] == "all")]
-    return frame[keys].merge(across[[*keys, "value"]], on=keys, how="left")["value"].to_numpy()
+def _rows_of(results: Results, metrics: tuple[str, ...]) -> pd.DataFrame:
+    return results.table[results.table["metric"].isin(metrics) & (results.table["group"] == "all")]
+
+
+def _values(results: Results, frame: pd.DataFrame, key: str) -> Any:
+    """For each row, a column's value or another metric's."""
+    if key not in METRICS:
+        return frame.get(key, np.nan)
+    keys = ["chain", *(name for name in results.keys if name in frame)]
+    return frame[keys].merge(_rows_of(results, (key,))[[*keys, "value"]], on=keys, how="left")["value"].to_numpy()

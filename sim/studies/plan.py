@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import psutil
 
 from csiloop.components import CsiloopError
 from csiloop.components.checkpoint import read_checkpoint
@@ -16,6 +15,7 @@ from csiloop.components.factory import NoCheckpointError
 
 from ..channels.source import open_channels
 from ..documents import flatten
+from ..memory import require_memory
 from ..training.users import held_out_users, refuse_seen_users
 from .cases import Case, expand, no_uplink
 from .chain import FeedbackChain
@@ -156,11 +156,7 @@ class Plan:
         )
         groups = math.ceil(len(users) / group)
         size = group * math.ceil(groups / math.ceil(groups / max(1, most // group)))
-        if size * user_bytes > (memory := psutil.virtual_memory().total):
-            raise CsiloopError(
-                f"a block of {size} users needs about {size * user_bytes / 1e9:,.0f} GB, and this machine has "
-                f"{memory / 1e9:.0f} GB; use fewer slots, ports, subcarriers or block_users"
-            )
+        require_memory(f"a block of {size} users", size * user_bytes, "slots, ports, subcarriers or block_users")
         first, later = tuple(numbers), tuple(number for number in numbers if not self.jobs[number].score.once)
         starts = range(0, len(users) if later else 1, size)
         return [Block(users[start : start + size], later if start else first, not start) for start in starts]

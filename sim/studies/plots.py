@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, StrMethodFormatter
+from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullFormatter, StrMethodFormatter
 
 from .layout import Layout, key_label, lay_out, tick_label, value_label
 from .metrics import METRICS, in_decibels
@@ -24,7 +24,11 @@ from .settings import FigureSettings
 _COLOURS = "#0072B2 #E69F00 #009E73 #D55E00 #CC79A7 #56B4E9 #333333 #999933 #882255 #999999 #332288 #44AA99".split()  # noqa: SIM905
 _MARKERS = "os^Dv<>PXph*d"
 _DASHES = ("-", "--", ":", "-.")
+_HATCHES = dict(zip(_DASHES, (None, "////", "....", "xxxx"), strict=True))
 _MOST_COLUMNS = 4
+
+# The colour, marker and dashes of each series.
+Styles = dict[str, dict[str, Any]]
 
 
 def render(results: Results, figure: FigureSettings, formats: tuple[str, ...] = ("png", "pdf")) -> dict[str, bytes]:
@@ -56,31 +60,35 @@ def _text(label: str) -> str:
 
 def _chart(layout: Layout, figure: FigureSettings, results: Results) -> Figure:
     panels, styles = list(layout.panels()), _styles(layout.frame, results)
+    has_legend = len(styles) > 1 and figure.series not in set(layout.frame["x_key"])
+    entries = {label: _text(textwrap.fill(label, 34)) for label in styles if has_legend}
     columns = len(layout.values(layout.columns))
     if layout.rows is None:
         columns = math.ceil(columns / math.ceil(columns / _MOST_COLUMNS))
     rows = math.ceil(len(panels) / columns)
-    has_legend = len(styles) > 1 and layout.x != figure.series
-    width = 4.6 if columns == 1 else 3.7 if columns == 2 else 2.7
+    width = {1: 4.6, 2: 3.7}.get(columns, 2.7)
     if figure.kind == "bars":
         bars = layout.frame["x"].nunique() * (len(styles) + 1 if has_legend else 2)
         width = max(width, min(0.13 * bars + 0.7, 10 / columns))
-    entries = [textwrap.fill(label, 34) for label in styles]
-    legend_width = 0.7 + 0.066 * max(len(line) for entry in entries for line in entry.split("\n")) if has_legend else 0
-    canvas = Figure(
-        (width * columns + legend_width, (3.3 if len(panels) <= 2 else 2.7) * rows + 0.3 * bool(figure.title))
-    )
+    legend_width = max((0.7 + 0.066 * min(len(entry), 34) for entry in entries.values()), default=0)
+    height = max((3.3 if len(panels) <= 2 else 2.7) * rows, 0.19 * len(entries) + 0.3)
+    canvas = Figure((width * columns + legend_width, height + 0.3 * bool(figure.title)))
     by_metric = len(figure.metric) > 1 and "metric" in (layout.columns, layout.rows)
     sharing: Any = "all" if not by_metric else "row" if layout.rows == "metric" else "none"
     axes = canvas.subplots(rows, columns, sharey=sharing, squeeze=False).ravel()
-    handles: dict[str, Any] = {}
+    handles: list[dict[str, Any]] = [{} for _ in range(rows)]
     for index, (ax, (place, frame)) in enumerate(zip(axes, panels, strict=False)):
-        handles |= (_bars if figure.kind == "bars" else _lines)(ax, frame, layout, figure, styles)
-        ax.set_title(_text(", ".join(value_label(key, value) for key, value in place.items() if key != "metric")))
+        x = place.pop("x_key", layout.frame["x_key"].iloc[0])
+        metrics = [place.pop("metric")] if "metric" in place else figure.metric
+        known = layout.frame["x"][layout.frame["x_key"] == x].dropna().infer_objects()
+        if figure.kind == "bars":
+            handles[index // columns] |= _bars(ax, frame.assign(x=frame["x"].map(_categories(ax, x, known))), styles)
+        else:
+            handles[index // columns] |= _lines(ax, _on_x_axis(ax, frame, x, known, figure), styles, figure.log_y)
+        ax.set_title(_text(", ".join(value_label(key, value) for key, value in place.items())))
         if index + columns >= len(panels):
-            ax.set_xlabel(_text(key_label(layout.x) if figure.x_label is None else figure.x_label))
+            ax.set_xlabel(_text(key_label(x) if figure.x_label is None else figure.x_label))
         if index % columns == 0 or sharing == "none":
-            metrics = [place["metric"]] if "metric" in place else figure.metric
             ax.set_ylabel(_text(figure.y_label or _y_label(metrics, figure, results)))
         if figure.log_y:
             ax.set_yscale("log")
@@ -88,11 +96,19 @@ def _chart(layout: Layout, figure: FigureSettings, results: Results) -> Figure:
             ax.set_ylim(figure.y_range)
     for ax in axes[len(panels) :]:
         ax.remove()
-    if has_legend:
-        shown = [
-            (handles[label], _text(entry)) for label, entry in zip(styles, entries, strict=True) if label in handles
+
+    def legend(drawn: dict[str, Any]) -> tuple[list[Any], list[str]]:
+        return [drawn[label] for label in entries if label in drawn], [
+            entries[label] for label in entries if label in drawn
         ]
-        canvas.legend(*zip(*shown, strict=True), loc="outside right center")
+
+    every = {label: handle for row in handles for label, handle in row.items()}
+    # Rows that show different series each get their own legend.
+    if has_legend and layout.rows and all(len(row) < len(every) for row in handles):
+        for ax, row in zip(axes[columns - 1 :: columns], handles, strict=True):
+            ax.legend(*legend(row), loc="center left", bbox_to_anchor=(1.02, 0.5))
+    elif has_legend:
+        canvas.legend(*legend(every), loc="outside right center")
     return canvas
 
 
@@ -106,7 +122,7 @@ def _y_label(metrics: Any, figure: FigureSettings, results: Results) -> str:
     return label
 
 
-def _styles(frame: pd.DataFrame, results: Results) -> dict[str, dict[str, Any]]:
+def _styles(frame: pd.DataFrame, results: Results) -> Styles:
     """A chain keeps its colour in all figures of a study, and its further series differ in their dashes."""
     series = frame.drop_duplicates("series")
     chains = [chain.name for chain in results.scenario.chain]
@@ -133,38 +149,52 @@ def _errors(points: pd.DataFrame) -> np.ndarray:
     return np.nan_to_num(errors, posinf=0, neginf=0).clip(0)
 
 
-def _categories(ax: Axes, layout: Layout) -> dict[Any, int]:
-    values = layout.values("x")
-    labels = [_text(tick_label(layout.x, value)) if value is not None else "" for value in values]
-    room = 12 * ax.get_position().width * ax.figure.get_figwidth() / len(values)  # type: ignore[union-attr]
-    labels = [label.replace(" (", "\n(") for label in labels]
-    crowded = max(len(line) for label in labels for line in label.split("\n")) > room + 2
-    slant = {"rotation": 30, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
-    ax.set_xticks(range(len(values)), [label.replace("\n", " ") for label in labels] if crowded else labels, **slant)
+def _categories(ax: Axes, key: str, known: pd.Series) -> dict[Any, int]:
+    """Gives each value of x a tick, and returns their positions."""
+    values = list(known.unique())
+    labels = [_text(tick_label(key, value)) for value in values]
+    stacked = [label.replace(" (", "\n(") for label in labels]
+    letters = max((len(line) for label in stacked for line in label.split("\n")), default=0)
+    inches = ax.get_position().width * ax.figure.bbox.width / ax.figure.dpi
+    if (letters - 2) * len(values) > 12 * inches:
+        ax.set_xticks(range(len(values)), labels, rotation=30, ha="right", rotation_mode="anchor")
+    else:
+        ax.set_xticks(range(len(values)), stacked)
     return {value: position for position, value in enumerate(values)}
 
 
-def _lines(ax: Axes, frame: pd.DataFrame, layout: Layout, figure: FigureSettings, styles: Any) -> dict[str, Any]:
-    known = layout.frame["x"].dropna()
+def _on_x_axis(ax: Axes, frame: pd.DataFrame, key: str, known: pd.Series, figure: FigureSettings) -> pd.DataFrame:
+    """Sets up the x axis of curves, and returns their points in the order in which they are joined."""
     # An SNR of inf has no place on a number line.
-    if not pd.api.types.is_numeric_dtype(known) or pd.api.types.is_bool_dtype(known) or np.isinf(known).any():
-        frame = frame.assign(x=frame["x"].map(_categories(ax, layout)))
-    elif figure.log_x:
+    if known.dtype.kind not in "if" or np.isinf(known).any():
+        return frame.assign(x=frame["x"].map(_categories(ax, key, known))).sort_values("x", kind="stable")
+    x = frame["x"].astype(float)
+    if figure.log_x:
         ax.set_xscale("log")
-        if len(known) and known.max() <= 1e5 and known.max() < 300 * known.min():
+        if x.max() < 300 * x.min():
             ax.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), minor_formatter=NullFormatter())
-            ax.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
+            ax.xaxis.set_major_formatter(EngFormatter() if x.max() > 5000 else StrMethodFormatter("{x:g}"))
     elif (known % 1 == 0).all():
         ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
+    return frame.assign(x=x).sort_values("bits" if key in METRICS else "x", kind="stable")
+
+
+def _level(ax: Axes, points: pd.DataFrame, style: dict[str, Any]) -> Any:
+    """A series that has no x, such as a genie's on an axis of bits."""
+    return ax.axhline(points["value"].iloc[0], color=style["color"], linestyle="--", linewidth=1.1)
+
+
+def _lines(ax: Axes, frame: pd.DataFrame, styles: Styles, log_y: bool) -> dict[str, Any]:
     handles: dict[str, Any] = {}
-    for label, points in frame.groupby("series", sort=False):
-        style = styles[label]
-        if points["x"].isna().all():
-            handles[str(label)] = ax.axhline(points["value"].iloc[0], color=style["color"], linestyle="--", lw=1.1)
+    for label, style in styles.items():
+        points = frame[(frame["series"] == label) & ((frame["value"] > 0) | (not log_y))]
+        if points.empty:
             continue
-        points = points[points["value"] > 0] if figure.log_y else points
-        points = points.dropna(subset="x").sort_values("x", kind="stable")
-        handles[str(label)] = ax.plot(points["x"], points["value"], **style)[0]
+        if points["x"].isna().all():
+            # What was not measured on an axis of costs has no level to show either.
+            handles |= {} if points["x_key"].iloc[0] in METRICS else {label: _level(ax, points, style)}
+            continue
+        handles[label] = ax.plot(points["x"], points["value"], **style)[0]
         low, high = points["value"].to_numpy() + _errors(points) * [[-1], [1]]
         if len(points) > 1:
             ax.fill_between(points["x"].astype(float), low, high, color=style["color"], alpha=0.13, linewidth=0)
@@ -173,29 +203,31 @@ def _lines(ax: Axes, frame: pd.DataFrame, layout: Layout, figure: FigureSettings
     return handles
 
 
-def _bars(ax: Axes, frame: pd.DataFrame, layout: Layout, figure: FigureSettings, styles: Any) -> dict[str, Any]:
-    positions, handles = _categories(ax, layout), {}
+def _bars(ax: Axes, frame: pd.DataFrame, styles: Styles) -> dict[str, Any]:
     # The series at each x stand side by side, in the legend's order.
     order = frame["series"].map(list(styles).index).groupby(frame["x"])
     lanes = order.transform("size")
-    width = 0.82 / max(1, lanes.max() if lanes.notna().any() else 1)
-    frame = frame.assign(centre=frame["x"].map(positions) + (order.rank() - (lanes + 1) / 2) * width)
+    width = 0.82 / (lanes.max() if lanes.notna().any() else 1)
+    frame = frame.assign(x=frame["x"] + (order.rank() - (lanes + 1) / 2) * width)
+    handles: dict[str, Any] = {}
     for label, style in styles.items():
         points = frame[frame["series"] == label]
         if points.empty:
             continue
         if points["x"].isna().all():
-            handles[label] = ax.axhline(points["value"].iloc[0], color=style["color"], linestyle="--", lw=1.1)
+            handles[label] = _level(ax, points, style)
             continue
-        hatch = {"-": None, "--": "////", ":": "....", "-.": "xxxx"}[style["linestyle"]]
-        look = {"color": style["color"], "hatch": hatch, "edgecolor": "white", "linewidth": 0.4}
-        bars = ax.bar(points["centre"], points["value"], width, yerr=_errors(points), error_kw={"lw": 0.7}, **look)
-        handles[label] = bars
+        look = {"color": style["color"], "hatch": _HATCHES[style["linestyle"]], "edgecolor": "white", "linewidth": 0.4}
+        handles[label] = ax.bar(points["x"], points["value"], width, yerr=_errors(points), error_kw={"lw": 0.7}, **look)
         if len(frame) <= 12:
-            ax.bar_label(bars, [f"{value:.3g}".replace("-", "−") for value in points["value"]], fontsize=7, padding=2)
+            ax.bar_label(handles[label], map(_short_number, points["value"]), fontsize=7, padding=2)
     ax.grid(axis="x", visible=False)
     ax.margins(y=0.08)
     return handles
+
+
+def _short_number(value: float) -> str:
+    return EngFormatter()(float(f"{value:.3g}")) if abs(value) >= 1000 else f"{value:.3g}".replace("-", "−")
 
 
 def _pictures(data: pd.DataFrame) -> Figure:

@@ -122,9 +122,9 @@ class FigureSettings(Settings):
     """Printed above the panels."""
     metric: tuple[Name, ...] = ()
     """The metric on the y axis, or a list of them."""
-    x: Name | None = None
+    x: tuple[Name, ...] = ()
     """A swept key, `bits`, `group`, `chain`, `metric`, a metric's own axis, or another metric. Left out, the first
-    swept key for lines, and `group` for bars."""
+    swept key for lines, and `group` for bars. A list gives a column of panels for each."""
     series: Name = "chain"
     """What tells the curves or bars apart."""
     columns: Name | None = None
@@ -154,6 +154,8 @@ class FigureSettings(Settings):
     def _has_a_metric(self) -> Self:
         if self.kind != "beam-delay" and not self.metric:
             raise ValueError(f"a figure of {self.kind} needs a metric")
+        if len(self.x) > 1 and self.columns:
+            raise ValueError("a list for x takes the place of columns")
         return self
 
 

@@ -81,8 +81,7 @@ def _tidy_chain(chain: Mapping[str, Any]) -> Document:
 
 def _tidy_figure(figure: Mapping[str, Any]) -> Document:
     tidy = _lower_keys(figure)
-    if "metric" in tidy:
-        tidy["metric"] = _listed(tidy["metric"])
+    tidy |= {key: _listed(tidy[key]) for key in ("metric", "x") if key in tidy}
     if isinstance(tidy.get("where"), Mapping):
         tidy["where"] = {key: _listed(values) for key, values in _lower_keys(flatten(tidy["where"])).items()}
     return {"name": str(next(iter(tidy.get("metric", ())), tidy.get("kind", "figure"))).lower()} | tidy
