@@ -35,8 +35,8 @@ CODECS: dict[str, Method] = {
     "type1": Method("type1:Type1", ("mode", "wideband"), "precoders"),
     "type2": Method("type2:Type2", ("beams", "psk", "subband_amplitude"), "precoders"),
     "etype2": Method("etype2:EType2", ("combination", "precoders_per_subband"), "precoders"),
-    "entropy-ad": Method("entropy.codecs:EntropyAD", ("bits", "width"), learned=True),
-    "entropy-ev": Method("entropy.codecs:EntropyEV", ("bits", "width"), "precoders", learned=True),
+    "entropy-ad": Method("entropy.codecs:EntropyAD", ("bits", "paths"), learned=True),
+    "entropy-ev": Method("entropy.codecs:EntropyEV", ("bits", "paths"), "precoders", learned=True),
 }
 
 UPSAMPLERS: dict[str, Method] = {

@@ -1,0 +1,97 @@
+"""Beam-delay transforms whose origin sits on a report's strongest beam, polarisation and delay.
+
+A frame is four whole numbers, [..., 4]: the polarisation basis, and the origin's column, row and delay on finer grids.
+"""
+
+import math
+
+import numpy as np
+
+from ...arrays import adjoint, phasor, power
+from .scan import Shape, signed
+
+
+def _polarization_bases() -> np.ndarray:
+    """[basis, polarisation, slant]: the first polarisation is either slant, or both with one of four phases."""
+    first = np.array([[1, 0], [0, 1], *([0.5**0.5, 0.5**0.5 * 1j**turn] for turn in range(4))])
+    return np.stack([first, first[:, ::-1].conj() * [-1, 1]], axis=1).astype(np.complex64)
+
+
+POLARIZATION_BASES = _polarization_bases()
+
+
+class Frames:
+    """The frames of reports [batch, stream, polarisation, column, row, frequency]."""
+
+    def __init__(self, shape: Shape, oversampling: tuple[int, int, int]) -> None:
+        """`oversampling` is by column, row and delay. With 0, the origin does not move."""
+        self.shape = shape
+        self._bases = POLARIZATION_BASES if shape[1] == 2 else np.ones((1, 1, 1), np.complex64)
+        grids = (
+            size * factor if size > 1 and factor else 1 for size, factor in zip(shape[2:], oversampling, strict=True)
+        )
+        self.sizes = (len(self._bases), *grids)
+        # Phases count from the middle of the panel and the band, which makes a path's leakage into its neighbours real.
+        columns, rows = (np.outer(signed(size), _centred(size)) / size for size in shape[2:4])
+        self._beams = np.kron(_phasors(-columns), _phasors(-rows)) / math.sqrt(shape[2] * shape[3])
+        self._recentre = _phasors(signed(shape[4]) * _centred(shape[4])[0] / shape[4])
+
+    def to_beams(self, reports: np.ndarray, frames: np.ndarray) -> np.ndarray:
+        """Reports [..., *shape] -> their beams at each frequency, in frames [..., 4]."""
+        turned = _across(self._bases[frames[..., 0]], reports, 1) * self._ramp(frames)
+        return (self._beams @ turned.reshape(*turned.shape[:-3], -1, self.shape[4])).reshape(turned.shape)
+
+    def from_beams(self, beams: np.ndarray, frames: np.ndarray) -> np.ndarray:
+        turned = (adjoint(self._beams) @ beams.reshape(*beams.shape[:-3], -1, self.shape[4])).reshape(beams.shape)
+        return _across(adjoint(self._bases[frames[..., 0]]), turned * self._ramp(frames).conj(), 1)
+
+    def to_taps(self, beams: np.ndarray) -> np.ndarray:
+        return np.fft.ifft(beams, norm="ortho") * self._recentre
+
+    def from_taps(self, taps: np.ndarray) -> np.ndarray:
+        return np.fft.fft(taps * self._recentre.conj(), norm="ortho")
+
+    def near_strongest(self, reports: np.ndarray, moves: np.ndarray) -> np.ndarray:
+        """Frames around each report's peak, [batch, move, 4].
+
+        `moves` [move, 4] are added to the peak's column, row and delay; their first entry ranks the polarisations.
+        """
+        batch, peak = len(reports), []
+        for axis in (2, 3):
+            lines = np.moveaxis(reports, axis + 1, 1).reshape(batch, reports.shape[axis + 1], -1)
+            steering = self._steering(axis, np.arange(self.sizes[axis - 1]))
+            peak.append(((steering @ (lines @ adjoint(lines))) * steering.conj()).real.sum(axis=2).argmax(axis=1))
+            reports = _across(steering[peak[-1]][:, None], reports, axis)
+        polarized = self._bases[:, 0] @ reports[:, :, :, 0, 0]
+        ranking = np.argsort(-power(polarized).sum(axis=3).sum(axis=1), axis=1, kind="stable")
+        strongest = polarized[np.arange(batch), :, ranking[:, 0]]
+        peak.append(power(np.fft.ifft(strongest, self.sizes[3])).sum(axis=1).argmax(axis=1))
+        moves = np.array(list(dict.fromkeys(map(tuple, moves % self.sizes))))
+        origins = (np.stack(peak, axis=1)[:, None] + moves[:, 1:]) % self.sizes[1:]
+        return np.concatenate([ranking[:, moves[:, :1]], origins], axis=2)
+
+    def _steering(self, axis: int, origins: np.ndarray) -> np.ndarray:
+        """[...] -> [..., element]. A delay turns the phase the other way from an angle."""
+        turns = origins[..., None] / self.sizes[axis - 1] * _centred(self.shape[axis])
+        return _phasors(turns if axis == 4 else -turns)
+
+    def _ramp(self, frames: np.ndarray) -> np.ndarray:
+        column, row, delay = (self._steering(axis, frames[..., axis - 1]) for axis in (2, 3, 4))
+        return ((column[..., None] * row[..., None, :])[..., None] * delay[..., None, None, :])[
+            ..., None, None, :, :, :
+        ]
+
+
+def _across(matrices: np.ndarray, reports: np.ndarray, axis: int) -> np.ndarray:
+    """Applies `matrices` [..., out, in] along one of the five axes of `reports` [..., *shape]."""
+    shape = reports.shape[-5:]
+    mixed = matrices[..., None, :, :] @ reports.reshape(*reports.shape[:-5], math.prod(shape[:axis]), shape[axis], -1)
+    return mixed.reshape(*mixed.shape[:-3], *shape[:axis], -1, *shape[axis + 1 :])
+
+
+def _centred(size: int) -> np.ndarray:
+    return np.arange(size) - (size - 1) / 2
+
+
+def _phasors(turns: np.ndarray) -> np.ndarray:
+    return phasor(2 * np.pi * turns)

@@ -1,0 +1,92 @@
+"""The quantiser: rings of points around a predicted mean, and their probabilities as whole numbers.
+
+Lengths are in quantiser steps. Ring 0 is the mean itself; ring k has radius k and 5k spokes.
+"""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+
+from ...arrays import Array
+
+# Reconstructions are whole multiples of 1/FINE steps, probabilities of 1/TOTAL, and code lengths of 1/BIT bits.
+FINE = 16
+TOTAL_BITS = 24
+TOTAL = 1 << TOTAL_BITS
+BIT = 4096
+
+LAST_RING = 2048
+SPOKES_PER_RING = 5
+# Each path of the search turns its rings by its own share of a spoke, so that the paths together cover the plane.
+TURNS = 256
+_DIRECTIONS = 1 << 15
+
+# The squared error, in steps, that one bit is worth.
+ERROR_PER_BIT = 0.12
+
+# The network gives two base-2 logarithms, which are rounded to quarters within these limits.
+ODDS_RANGE = (-13, 9)
+SPREAD_RANGE = (-4, 20)
+
+
+class Tables(NamedTuple):
+    """Probabilities out of `TOTAL` and their costs in 1/`BIT` bits, by class of odds or of spread."""
+
+    zero_size: np.ndarray  # [odds]
+    zero_cost: np.ndarray  # [odds]
+    other_cost: np.ndarray  # [odds]
+    ring_edges: np.ndarray  # [spread, ring], `stacked`: ring k holds edges k − 1 to k
+    point_cost: np.ndarray  # [spread, ring]: of the ring and one spoke, given that the ring is not 0
+    directions: np.ndarray  # unit phasors on a grid of 2^-14
+
+
+def beyond(ring: Array, spread: Array) -> Array:
+    """The probability of a ring outside `ring`, given that it is not 0: a Rayleigh law of uncertain power."""
+    share = 1 / (1 + ring * (ring + 1) / (3 * spread))
+    return share * share * share
+
+
+def cost_of(size: np.ndarray) -> np.ndarray:
+    """The code length of `size` out of `TOTAL`, rounded up so that what fits on paper fits in the stream."""
+    return np.floor(BIT * np.log2(TOTAL / size) + 1.25).astype(np.int64)
+
+
+def stacked(edges: np.ndarray) -> np.ndarray:
+    """Edges [law, choice + 1] from 0 to `TOTAL`, with each law starting where the last ended: one search serves all."""
+    return edges + TOTAL * np.arange(len(edges))[:, None]
+
+
+def spoke_size(ring: np.ndarray) -> np.ndarray:
+    return TOTAL // (SPOKES_PER_RING * ring)
+
+
+def class_of(logarithm: np.ndarray, limits: tuple[int, int]) -> np.ndarray:
+    return np.minimum(np.maximum(4 * logarithm + (0.5 - 4 * limits[0]), 0), 4 * (limits[1] - limits[0])).astype(np.intp)
+
+
+def radius(ring: Array, stretch: Array) -> Array:
+    """Where few points are sent, the inner rings serve best a little further out."""
+    return ring + stretch / ring
+
+
+def point(ring: np.ndarray, spoke: np.ndarray, turn: np.ndarray, stretch: np.ndarray) -> np.ndarray:
+    """A point of a ring other than 0, in 1/`FINE` steps from the mean."""
+    angle = (spoke * TURNS + turn) * (_DIRECTIONS // TURNS) // (SPOKES_PER_RING * ring)
+    return np.rint(tables().directions[angle] * (FINE * radius(ring, stretch)))
+
+
+@functools.cache
+def tables() -> Tables:
+    def quarter_octaves(limits: tuple[int, int]) -> np.ndarray:
+        # Square roots are rounded alike on every machine; `exp2` is not.
+        return np.sqrt(np.sqrt(np.ldexp(1.0, np.arange(4 * limits[0], 4 * limits[1] + 1))))
+
+    zero_size = np.rint(TOTAL / (1 + quarter_octaves(ODDS_RANGE))).astype(np.int64)
+    rings = np.arange(LAST_RING + 1)
+    within = 1 - beyond(rings, quarter_octaves(SPREAD_RANGE)[:, None])
+    edges = np.rint(within / within[:, -1:] * (TOTAL - LAST_RING)).astype(np.int64) + rings
+    point_cost = np.zeros_like(edges)
+    point_cost[:, 1:] = cost_of(np.diff(edges)) + cost_of(spoke_size(rings[1:]))
+    directions = np.rint(2**14 * np.exp(2j * np.pi * np.arange(_DIRECTIONS) / _DIRECTIONS)) * 2**-14
+    return Tables(zero_size, cost_of(zero_size), cost_of(TOTAL - zero_size), stacked(edges), point_cost, directions)

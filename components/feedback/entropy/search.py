@@ -1,0 +1,122 @@
+"""The UE's search for the points that give the least error within the bits: a beam search through the context."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ...arrays import power
+from . import rings
+from .context import Context, Forecast
+from .rings import BIT, ERROR_PER_BIT, FINE, SPOKES_PER_RING, TURNS
+from .rough import rough_bits
+from .stream import Points
+
+# Below this squared distance from its mean, in steps, no coefficient is worth a point; in the tail, below twice this.
+_WORTH_A_POINT = 0.4
+# Overspending by this share of the bits still planned, plus these bits, makes each further bit e times as dear.
+_GIVE_SHARE, _GIVE_BITS = 0.4, 2.0
+
+
+def last_worthwhile(targets: np.ndarray) -> np.ndarray:
+    """The last position of each of [report, position] that might be sent."""
+    return ((power(targets) > 2 * _WORTH_A_POINT) * np.arange(targets.shape[1])).max(axis=1)
+
+
+class Survivors(NamedTuple):
+    """The paths at the end of a search, [report, path, ...]. Those that are not `valid` never came to life."""
+
+    points: np.ndarray  # the fields of `Points` along the last axis
+    values: np.ndarray
+    valid: np.ndarray
+
+
+def search(context: Context, start: int, targets: np.ndarray) -> Survivors:
+    """Follows the best few paths for each of `targets` [report, position], in steps.
+
+    The context has an equal run of lanes for each report. Reports come by falling `last_worthwhile`, so that those
+    still at work are always the first.
+    """
+    reports, length = targets.shape
+    paths = len(context.remaining) // reports
+    last = last_worthwhile(targets)
+    planned = rough_bits(power(targets)) * (np.arange(length) >= start) * (np.arange(length) <= last[:, None])
+    planned = np.cumsum(planned[:, ::-1], axis=1)[:, ::-1] - planned
+    scale = context.remaining[::paths] / BIT / (planned[:, max(start - 1, 0)] + 1e-3)
+    planned *= np.minimum(scale, 2)[:, None]
+
+    errors = np.where(np.arange(reports * paths) % paths, np.inf, 0)
+    history = np.zeros((reports * paths, length, len(Points._fields)), np.int16)
+    for position in range(start, last[0] + 1):
+        active = np.count_nonzero(last >= position)
+        lanes = active * paths
+        forecast = context.forecast(position, lanes)
+        miss = targets[:active, position, None] - (forecast.mean / FINE).astype(np.complex64).reshape(active, paths)
+        miss_power = power(miss)
+        errors[:lanes] += miss_power.ravel()
+        ring, spoke = np.zeros((2, lanes), np.int64)
+        if len(busy := np.flatnonzero(miss_power.max(axis=1) > _WORTH_A_POINT)):
+            rows = busy[:, None] * paths + np.arange(paths)
+            offer_ring, offer_spoke, change, cost = _offers(forecast, rows, miss[busy])
+            left = (context.remaining[rows][..., None] - cost) / BIT
+            offer_errors = np.where(left >= 0, errors[rows][..., None] + change, np.inf)
+            outlook = offer_errors + _error_to_come(left, planned[busy, position, None, None])
+            kept = np.sort(np.argsort(outlook.reshape(len(busy), -1), axis=1, kind="stable")[:, :paths], axis=1)
+            kept = (kept + outlook[0].size * np.arange(len(busy))[:, None]).ravel()
+            parents, heirs = _seat(kept // outlook.shape[2], rows.ravel())
+            if (moved := parents != heirs).any():
+                copies, originals = heirs[moved], parents[moved]
+                context.branch(position, copies, originals)
+                for field in (history[:, :position], *forecast):
+                    field[copies] = field[originals]
+            ring[heirs], spoke[heirs] = offer_ring.ravel()[kept], offer_spoke.ravel()[kept]
+            errors[heirs] = offer_errors.ravel()[kept]
+        for index, field in enumerate(Points(ring, spoke, forecast.odds, forecast.spread)):
+            history[:lanes, position, index] = field
+        context.accept(position, forecast, ring, spoke)
+    values = context.values[:, :-1].reshape(reports, paths, length) * np.float32(1 / FINE)
+    return Survivors(history.reshape(reports, paths, length, -1), values, np.isfinite(errors).reshape(reports, paths))
+
+
+def _offers(forecast: Forecast, rows: np.ndarray, miss: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Ring, spoke, change of squared error and cost, [report, path, 4].
+
+    The four are zero, the two nearest spokes of the nearest ring, and the nearest spoke of the next ring.
+    """
+    table, distance = rings.tables(), np.abs(miss)
+    nearest = np.minimum(np.maximum(np.rint(distance), 1), rings.LAST_RING - 1)
+    ring = np.stack([nearest, nearest, np.where((distance < nearest) & (nearest > 1), nearest - 1, nearest + 1)])
+    spokes = SPOKES_PER_RING * ring
+    exact = np.angle(miss) / np.float32(2 * np.pi) * spokes - forecast.turn[rows].astype(np.float32) / TURNS
+    spoke = np.rint(exact)
+    spoke[1] += np.where(exact[1] > spoke[1], 1, -1)
+    radius = rings.radius(ring, forecast.stretch[rows])
+    change = radius * (radius - 2 * distance * np.cos(np.float32(2 * np.pi) * (exact - spoke) / spokes))
+
+    offers = np.zeros((3, *rows.shape, 4), np.int64)
+    changes = np.zeros((*rows.shape, 4), np.float32)
+    offer_ring, offer_spoke, cost, offer_change = (x.transpose(2, 0, 1) for x in (*offers, changes))
+    offer_ring[1:], offer_spoke[1:], offer_change[1:] = ring, spoke + spokes * (spoke < 0), change
+    cost[0] = forecast.zero_cost[rows]
+    cost[1:] = table.other_cost[forecast.odds[rows]] + table.point_cost[forecast.spread[rows], offer_ring[1:]]
+    return offers[0], offers[1], changes, offers[2]
+
+
+def _error_to_come(left: np.ndarray, planned: np.ndarray) -> np.ndarray:
+    """Up to a constant, the error of the coefficients ahead when `left` bits remain for a plan of `planned`.
+
+    Bits grow dearer on a path that has overspent, and worthless where nothing is left to send, so one pass fills the
+    report.
+    """
+    give = _GIVE_SHARE * planned + _GIVE_BITS
+    return ERROR_PER_BIT * give * np.exp(np.minimum((planned - left) / give, 8))
+
+
+def _seat(parents: np.ndarray, lanes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The lane of each kept offer's parent, and its own. `parents` are ascending indices into `lanes`.
+
+    A first child stays in its parent's lane, so that only the others need their history copied.
+    """
+    heirs, childless = parents.copy(), np.ones(len(lanes), bool)
+    childless[parents] = False
+    heirs[1:][parents[1:] == parents[:-1]] = np.flatnonzero(childless)
+    return lanes[parents], lanes[heirs]
