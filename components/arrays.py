@@ -54,6 +54,25 @@ def phasor(radians: Array) -> Array:
     return to_complex(xp.cos(radians), xp.sin(radians))
 
 
+def delay_phasors(turns: Array, subcarriers: np.ndarray) -> Array:
+    """exp(−j2π·turns·k) for each subcarrier k: [...] -> complex64 [..., subcarrier]."""
+    xp = namespace(turns)
+
+    def exact(indices: np.ndarray) -> Array:
+        # The whole turns drop out exactly, which keeps single precision accurate on a wide band.
+        tones, rounded = like(indices.astype(np.float32), turns), xp.round(turns[..., None] * 4096) / 4096
+        whole = rounded * tones
+        return phasor(cast(-2 * np.pi * (whole - xp.round(whole) + (turns[..., None] - rounded) * tones), "float32"))
+
+    steps = np.unique(np.diff(subcarriers))
+    if len(steps) != 1 or len(subcarriers) < 64:
+        return exact(subcarriers)
+    # On a comb, a coarse and a fine table multiply out to all of it, which is cheaper than a sine per entry.
+    coarse, fine = exact(subcarriers[::32]), exact(steps[0] * np.arange(32))
+    table = xp.reshape(coarse[..., None] * fine[..., None, :], (-1, *turns.shape[1:], 32 * coarse.shape[-1]))
+    return table[..., : len(subcarriers)]
+
+
 def scaled(x: Array, factor: Array) -> Array:
     """Complex `x` times a real `factor`, which TensorFlow will not promote by itself."""
     return x * (factor if namespace(x) is np else cast(factor, "complex64"))
@@ -76,6 +95,27 @@ def constant(x: Array) -> Array:
     """`x`, with no gradient flowing through it."""
     xp = namespace(x)
     return x if xp is np else xp.stop_gradient(x)
+
+
+def gather(x: Array, indices: Array) -> Array:
+    """Entries of the last axis, where an index equal to its length gives zero. `indices` is [n] or [batch, n]."""
+    xp = namespace(x)
+    x = pad(x, x.shape[-1] + 1)
+    if len(indices.shape) == 1:
+        return xp.take(x, indices, axis=-1)
+    if xp is np:
+        return np.stack([sample.take(some, axis=-1) for sample, some in zip(x, indices, strict=True)])
+    return xp.take_along_axis(x, indices[(slice(None), *[None] * (len(x.shape) - 2))], axis=-1)
+
+
+def pad(x: Array, length: int) -> Array:
+    """`x` with zeros after it on the last axis."""
+    xp = namespace(x)
+    if xp is not np:
+        return xp.pad(x, [(0, 0)] * (len(x.shape) - 1) + [(0, length - x.shape[-1])])
+    out = np.zeros((*x.shape[:-1], length), x.dtype)
+    out[..., : x.shape[-1]] = x
+    return out
 
 
 def rms(x: Array) -> Array:

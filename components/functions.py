@@ -15,7 +15,6 @@ from .arrays import to_numpy
 from .catalog import Reports
 from .errors import CsiloopError, unknown_name
 from .feedback.base import ChannelCodec, Codec, PrecoderCodec
-from .feedback.eigenvectors import unit_norm
 from .upsamplers.base import Observation, Upsampler
 
 Function = Callable[..., np.ndarray]
@@ -35,8 +34,7 @@ def numpy_upsampler(function: Function) -> type[Upsampler]:
 
     def upsample(self: Any, observation: Observation) -> np.ndarray:
         arrays = {name: None if x is None else to_numpy(x) for name, x in observation._asdict().items()}
-        band = _call(function, arrays["pilots"], arrays | self.arguments | {"panel": self.panel, "grid": self.grid})
-        return _checked(function, band, (*observation.pilots.shape[:3], self.grid.subcarriers))
+        return _call(function, arrays["pilots"], arrays | self.arguments | {"panel": self.panel, "grid": self.grid})
 
     members = {"upsample": upsample, "needs_uplink": "uplink" in inspect.signature(function).parameters}
     return _class(Upsampler, function.__name__, function, __init__, options, members)
@@ -61,16 +59,14 @@ def numpy_codec(
         _keep(self, options | given)
         probe = np.random.default_rng(0).normal(size=(1, self.streams, panel.ports, frequencies, 2))
         bits = self.to_bits(probe.astype(np.float32).view(np.complex64)[..., 0])
-        self.check_shape("its own bits", bits, batch=1, bit=None)
+        self.check_result(bits, batch=1, bit=None)
         self.report_bits = bits.shape[1]
 
     def known(self: Any) -> dict[str, Any]:
         return self.arguments | {"panel": self.panel, "shape": (self.streams, self.panel.ports, self.frequencies)}
 
     def from_bits(self: Any, bits: np.ndarray, uplink: np.ndarray | None) -> np.ndarray:
-        report = _call(decode, bits, known(self) | {"uplink": uplink})
-        report = _checked(decode, report, (len(bits), *known(self)["shape"]))
-        return unit_norm(report) if reports == "precoders" else report
+        return _call(decode, bits, known(self) | {"uplink": uplink})
 
     members = {
         "needs_uplink": "uplink" in inspect.signature(decode).parameters,
@@ -101,14 +97,6 @@ def _call(function: Function, first: np.ndarray, known: Mapping[str, Any]) -> np
     # Copies, since other chains read the same arrays and a function may well work in place.
     wanted = list(inspect.signature(function).parameters)[1:]
     return np.asarray(function(first.copy(), **{name: copy.copy(known[name]) for name in wanted}))
-
-
-def _checked(function: Function, result: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    if result.shape != shape:
-        raise CsiloopError(f"{function.__name__} returned {list(result.shape)}, and should return {list(shape)}")
-    if not np.isfinite(result).all():
-        raise CsiloopError(f"{function.__name__} returned NaN or infinite values")
-    return result.astype(np.complex64, copy=False)
 
 
 def _class(

@@ -60,6 +60,17 @@ class PilotGrid:
         return bool(np.all(np.diff(self.downlink) == self.pilot_step))
 
     @property
+    def comb(self) -> np.ndarray:
+        """Positions within `downlink` of the CSI-RS comb, without the virtual pilots; all, if they hold no comb."""
+        tones = np.array(self.downlink)
+        phases = tones % self.pilot_step
+        on_comb = phases == np.bincount(phases).argmax()
+        # Virtual pilots come in a block of neighbouring subcarriers.
+        in_block = np.isin(tones + 1, tones) | np.isin(tones - 1, tones)
+        found = np.all(on_comb | in_block) and set(np.diff(tones[on_comb])) == {self.pilot_step}
+        return np.flatnonzero(on_comb) if found else np.arange(len(tones))
+
+    @property
     def prefix_s(self) -> float:
         return PREFIX_FRACTION / self.spacing_hz
 

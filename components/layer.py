@@ -5,6 +5,7 @@ from dataclasses import asdict
 from typing import Any, Self
 
 import keras
+import numpy as np
 
 from .arrays import Array
 from .errors import CsiloopError
@@ -18,6 +19,7 @@ class Component(keras.layers.Layer):
     def __init__(self, panel: Panel) -> None:
         super().__init__(autocast=False)
         self.panel = panel
+        self.built = type(self).build is Component.build
 
     def __init_subclass__(cls) -> None:
         keras.saving.register_keras_serializable("csiloop")(cls)
@@ -40,10 +42,21 @@ class Component(keras.layers.Layer):
         return cls(**config)
 
     def check_shape(self, name: str, x: Array, **axes: int | None) -> None:
-        """Refuses `x` unless it has the named axes, with the sizes that are given."""
-        shape = tuple(x.shape)
-        if len(shape) != len(axes) or any(
-            want not in (None, got) for want, got in zip(axes.values(), shape, strict=True)
-        ):
-            wanted = ", ".join(axis if size is None else f"{axis}={size}" for axis, size in axes.items())
-            raise CsiloopError(f"{type(self).__name__} takes {name} as [{wanted}], not {list(shape)}")
+        """Refuses the input `x` unless it has the named axes, with the sizes that are given."""
+        if wanted := _misfit(x, axes):
+            raise CsiloopError(f"{type(self).__name__} takes {name} as [{wanted}], not {list(x.shape)}")
+
+    def check_result(self, x: Array, **axes: int | None) -> None:
+        """The same for what a subclass returns, which broadcasting or a mean could otherwise turn into a score."""
+        if wanted := _misfit(x, axes):
+            raise CsiloopError(f"{type(self).__name__} returned {list(x.shape)}, and should return [{wanted}]")
+        if isinstance(x, np.ndarray) and not np.isfinite(x).all():
+            raise CsiloopError(f"{type(self).__name__} returned NaN or infinite values")
+
+
+def _misfit(x: Array, axes: dict[str, int | None]) -> str | None:
+    """The axes in words, if `x` does not have them. A traced tensor's unknown sizes fit any."""
+    sizes = zip(axes.values(), x.shape, strict=False)
+    if len(x.shape) == len(axes) and all(None in (want, got) or want == got for want, got in sizes):
+        return None
+    return ", ".join(axis if size is None else f"{axis}={size}" for axis, size in axes.items())

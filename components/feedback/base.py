@@ -11,6 +11,7 @@ from ..errors import CsiloopError
 from ..geometry import Panel
 from ..layer import Component
 from ..learned import Learned
+from .eigenvectors import unit_norm
 
 
 class Codec(Component):
@@ -55,7 +56,7 @@ class Codec(Component):
         if not len(report):
             return np.zeros((0, self.num_bits), np.uint8)
         bits = np.asarray(self.to_bits(report))
-        self.check_shape("its own bits", bits, batch=len(report), bit=self.num_bits)
+        self.check_result(bits, batch=len(report), bit=self.num_bits)
         return _as_bits(bits)
 
     def decode(self, bits: Array, uplink: Array | None = None) -> np.ndarray:
@@ -69,7 +70,11 @@ class Codec(Component):
         if not len(bits):
             return np.zeros((0, self.streams, self.panel.ports, self.frequencies), np.complex64)
         uplink = to_numpy(uplink).astype(np.complex64, copy=False) if self.needs_uplink else None
-        return np.asarray(self.from_bits(bits, uplink), np.complex64)
+        report = np.asarray(self.from_bits(bits, uplink), np.complex64)
+        self.check_result(
+            report, batch=len(bits), stream=self.streams, port=self.panel.ports, frequency=self.frequencies
+        )
+        return unit_norm(report) if self.reports == "precoders" else report
 
     def call(self, report: Array, uplink: Array | None = None) -> Array:
         """What the gNB holds after one report has been sent."""

@@ -13,7 +13,7 @@ from ..layer import Component
 from ..learned import Learned
 
 # Channel entries per NumPy pass: enough to hide Python's overhead, few enough to bound memory.
-_ENTRIES_PER_PASS = 2**19
+_ENTRIES_PER_PASS = 2**18
 
 
 class Observation(NamedTuple):
@@ -91,7 +91,10 @@ class Upsampler(Component):
         """
         self._check(pilots, uplink, ssb)
         observation, scale = normalize(pilots, uplink if self.needs_uplink else None, noise_var, uplink_noise_var, ssb)
-        return scaled(cast(like(self.upsample(observation), pilots), "complex64"), scale)
+        band = like(self.upsample(observation), pilots)
+        sizes = {"rx": pilots.shape[1], "port": self.panel.ports, "subcarrier": self.grid.subcarriers}
+        self.check_result(band, batch=pilots.shape[0], **sizes)
+        return scaled(cast(band, "complex64"), scale)
 
     def estimate(
         self,

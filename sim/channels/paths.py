@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from csiloop.components import CsiloopError
-from csiloop.components.arrays import phasor, power, rms
+from csiloop.components.arrays import delay_phasors, phasor, power, rms
 from csiloop.components.grid import PREFIX_FRACTION
 
 from .base import Channels, Index, Link
@@ -51,22 +51,6 @@ class Paths(NamedTuple):
         mean_power = (overlap * (flat.swapaxes(1, 2) @ flat.conj())).real.sum(axis=(1, 2)) / flat.shape[1]
         gains *= (np.where(mean_power > 0, mean_power, 1) ** -0.5)[:, None, None, None, None]
         return Paths(gains, self.delays_s)
-
-
-def delay_phasors(turns: np.ndarray, subcarriers: np.ndarray) -> np.ndarray:
-    """exp(−j2π·turns·k) for each subcarrier k: [...] -> complex64 [..., subcarrier]."""
-
-    def exact(indices: np.ndarray) -> np.ndarray:
-        phase = turns[..., None] * indices
-        return phasor((-2 * np.pi * (phase - np.round(phase))).astype(np.float32))
-
-    steps = np.unique(np.diff(subcarriers))
-    if len(steps) != 1:
-        return exact(subcarriers)
-    # On a comb, a coarse and a fine table multiply out to all of it, which is cheaper than a sine per entry.
-    width = min(32, len(subcarriers))
-    table = exact(subcarriers[::width])[..., None] * exact(steps[0] * np.arange(width))[..., None, :]
-    return table.reshape(*turns.shape, -1)[..., : len(subcarriers)]
 
 
 def rms_delay_spread(delays_s: np.ndarray, powers: np.ndarray) -> np.ndarray:

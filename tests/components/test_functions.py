@@ -54,7 +54,7 @@ def test_a_codec_s_bits_are_counted_and_are_all_that_its_decoder_gets():
     ("encode", "decode", "cause"),
     [
         (lambda report: report.real.reshape(len(report), -1), plus_or_minus, "only 0 and 1"),
-        (lambda report: positive(report)[:, : 2 * len(report)], plus_or_minus, "its own bits"),
+        (lambda report: positive(report)[:, : 2 * len(report)], plus_or_minus, r"should return \[batch=3, bit=2\]"),
         (positive, lambda bits: bits, r"returned \[3, 8\]"),
         (positive, lambda bits, shape: np.full((len(bits), *shape), np.nan), "NaN"),
         (positive, lambda bits, report: report, "give 'report' a default"),

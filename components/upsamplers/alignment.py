@@ -1,0 +1,47 @@
+"""Removing the timing offset between the links, from the report and the uplink estimate alone."""
+
+import numpy as np
+
+from ..arrays import Array, cast, constant, like, namespace, phasor, power
+from ..geometry import Panel
+from ..grid import PilotGrid
+from ..transforms import to_beams, to_delays
+from .base import Observation
+from .delay_grid import DelayGrid
+
+# Offsets are sought over half a cyclic prefix either way, in steps of this many taps.
+_REACH_PREFIXES = 0.5
+_STEP_TAPS = 1 / 32
+_MOST_BEAMS = 8
+
+
+def aligned_uplink(observation: Observation, panel: Panel, grid: PilotGrid) -> Array:
+    """The uplink [batch, 1 or rx, port, srs tone], delayed so that its paths line up with the downlink's.
+
+    The offset is where the two links' beam-delay magnitudes correlate best.
+    """
+    pilots, uplink = observation.pilots, observation.uplink
+    xp, delays = namespace(pilots), DelayGrid(grid)
+    # The strongest beams hold nearly all of the evidence.
+    order = xp.argsort(-xp.sum(power(to_beams(pilots, panel)), axis=(1, 3)), axis=-1)[:, :_MOST_BEAMS]
+    beams = xp.take(like(panel.beam_matrix(), pilots), order, axis=0)[:, None]
+
+    def spectrum(taps: Array) -> Array:
+        return to_delays(cast(xp.sqrt(xp.sum(power(constant(taps)), axis=1)), "complex64"))
+
+    down, up = delays.of_band(xp.matmul(beams, grid.adjoint(pilots))), delays.of_uplink(xp.matmul(beams, uplink))
+    cross = xp.sum(spectrum(down) * xp.conj(spectrum(up)), axis=1)
+
+    reach = min(_REACH_PREFIXES * grid.prefix_s * grid.spacing_hz, 0.45 / grid.pilot_step) * delays.period
+    lags = np.fft.fftfreq(delays.size).astype(np.float32)
+
+    def best(candidates: np.ndarray, around: Array) -> Array:
+        shifted = cross * phasor(-2 * np.pi * around[:, None] * like(lags, cross))
+        scores = xp.real(xp.matmul(shifted, like(phasor(-2 * np.pi * np.outer(lags, candidates)), cross)))
+        return around + xp.take(like(candidates, cross), xp.argmax(scores, axis=-1))
+
+    shift = xp.zeros_like(xp.real(cross[:, 0]))
+    for limit, step in ((reach, 0.5), (0.5, _STEP_TAPS * delays.oversampling)):
+        shift = best(step * np.arange(-int(limit / step), int(limit / step) + 1, dtype=np.float32), shift)
+    ramp = like((-2 * np.pi / delays.period * np.array(grid.uplink)).astype(np.float32), cross)
+    return uplink * phasor(shift[:, None, None, None] * ramp)

@@ -1,0 +1,85 @@
+"""Inverting each beam's pilot covariance C = A·P·Aᴴ + σ²I.
+
+Both classes take the `prior` P [batch, beam, delay], the `noise` σ² [batch, beam, 1] and the `steering` matrix A
+[batch, delay, pilot], whose first pilot is at tone 0. No gradient passes through them.
+"""
+
+import numpy as np
+
+from ..arrays import Array, adjoint, cast, constant, like, namespace, pad, power, scaled
+from ..transforms import from_delays, to_delays
+
+
+class CombCovariance:
+    """On a uniform comb C is Toeplitz, so one prediction filter describes its inverse (Gohberg and Semencul)."""
+
+    def __init__(self, prior: Array, noise: Array, steering: Array) -> None:
+        xp = namespace(prior)
+        prior, noise, self.steering = constant(prior), constant(noise), steering
+        lags = xp.matmul(cast(prior, "complex64"), steering)
+        self.filter, self.error = _levinson(lags, xp.sum(prior, axis=-1) + noise[..., 0])
+        self.pilots = steering.shape[-1]
+        self.length = 16 * -(-self.pilots // 8)
+        backward = xp.conj(xp.flip(pad(self.filter[..., 1:], self.pilots), axis=-1))
+        both = xp.stack([self.filter, backward])[:, :, None]
+        self.spectra = from_delays(pad(both, self.length)) * self.length**0.5
+
+    def solve(self, pilots: Array) -> Array:
+        """C⁻¹y: [batch, rx, beam, pilot] -> the same."""
+        correlated = to_delays(namespace(pilots).conj(self.spectra) * from_delays(pad(pilots, self.length)))
+        terms = self.spectra * from_delays(pad(correlated[..., : self.pilots], self.length))
+        return scaled(to_delays(terms[0] - terms[1])[..., : self.pilots], 1 / self.error[:, None, :, None])
+
+    def precision(self) -> Array:
+        """aᴴC⁻¹a for each delay's steering vector a, [batch, beam, delay], by the Christoffel-Darboux formula."""
+        xp, back = namespace(self.filter), adjoint(self.steering)
+        ramp = like(np.arange(self.pilots, -self.pilots, -2).astype(np.complex64), self.filter)
+        plain, weighted = xp.matmul(self.filter, back), xp.matmul(self.filter * ramp, back)
+        return xp.abs(xp.real(xp.conj(plain) * weighted)) / self.error[..., None]
+
+
+class DenseCovariance:
+    """For any pilots. `lags` [batch, delay, lag] steers to the tone differences, which `lag_of_pair` indexes."""
+
+    def __init__(self, prior: Array, noise: Array, steering: Array, lags: Array, lag_of_pair: np.ndarray) -> None:
+        xp, self.steering = namespace(prior), steering
+        correlation = xp.matmul(cast(constant(prior), "complex64"), lags)
+        identity = like(np.eye(len(lag_of_pair), dtype=np.float32), prior)
+        self.matrix = xp.take(correlation, lag_of_pair, axis=-1) + cast(
+            constant(noise)[..., None] * identity, "complex64"
+        )
+
+    def solve(self, pilots: Array) -> Array:
+        xp = namespace(pilots)
+        return xp.moveaxis(xp.linalg.solve(self.matrix, xp.moveaxis(pilots, 1, -1)), -1, 1)
+
+    def precision(self) -> Array:
+        xp = namespace(self.matrix)
+        vectors = xp.swapaxes(self.steering, 1, 2)[:, None]
+        return xp.abs(xp.sum(xp.conj(vectors) * xp.matmul(xp.linalg.inv(self.matrix), vectors), axis=2))
+
+
+def _levinson(lags: Array, variance: Array) -> tuple[Array, Array]:
+    """The prediction filter [batch, beam, pilot] and its error power [batch, beam] for correlations `lags`."""
+    xp, size = namespace(lags), lags.shape[-1]
+    # With the lag first, every step works on whole rows. Not every back end has double precision.
+    lags = np.moveaxis(lags, -1, 0).astype(complex, order="C") if xp is np else xp.moveaxis(lags, -1, 0)
+
+    def raised(taps: Array, mirrored: Array, error: Array) -> tuple[Array, Array]:
+        reflection = scaled(xp.sum(mirrored * lags[: mirrored.shape[0]], axis=0), -1 / error)
+        return taps + reflection * xp.conj(mirrored), error * xp.maximum(1 - power(reflection), 1e-6)
+
+    taps = xp.concatenate([xp.zeros_like(lags[:1]) + 1, xp.zeros_like(lags[1:])], axis=0)
+    if xp is np:
+        for order in range(1, size):
+            taps[: order + 1], variance = raised(taps[: order + 1], taps[order::-1], variance)
+    else:  # A compiled loop needs fixed shapes.
+        taps, variance = xp.fori_loop(
+            1,
+            size,
+            lambda order, state: raised(
+                state[0], xp.take(state[0], (order - xp.arange(size)) % size, axis=0), state[1]
+            ),
+            (taps, variance),
+        )
+    return cast(xp.moveaxis(taps, 0, -1), "complex64"), cast(variance, "float32")

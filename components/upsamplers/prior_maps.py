@@ -1,0 +1,140 @@
+"""What the network of `wiener-net` reads: log-powers along the delay axis, for each beam and for all together.
+
+Beam maps are [batch, map, beam, delay], and shared maps [batch, map, 1, delay].
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..arrays import Array, adjoint, cast, constant, delay_phasors, gather, like, namespace, pad, power
+from ..grid import PREFIX_FRACTION
+from .beam_wiener import BeamProblem, BeamWiener
+from .path_search import PATHS, find_paths, on_downlink
+from .ul_wiener import uplink_prior
+
+# How many beam maps and shared maps the first stage reads, and each later one.
+FIRST_MAPS, LATER_MAPS = (5, 16), (5, 21)
+
+# A strong path is often a cluster too narrow to resolve, so it gets a weaker delay on either side.
+_FLANKED_PATHS, _FLANK_TAPS, _FLANK_SHARE = 6, 0.15, 0.05
+# The starting prior's share that follows the uplink's spectrum rather than the paths found in it.
+_SPECTRUM_SHARE = 0.1
+
+
+class Start(NamedTuple):
+    """Everything that does not depend on the network's weights."""
+
+    pilots: Array  # [batch, rx, beam, comb pilot]
+    steering: Array  # [batch, delay, comb pilot]
+    log_prior: Array  # [batch, beam, delay]
+    maps: Array
+    shared: Array
+
+
+def first_maps(wiener: BeamWiener, problem: BeamProblem, antenna_pilots: Array) -> tuple[BeamProblem, Start]:
+    """The problem with the uplink's paths among its delays, and the first stage's inputs."""
+    xp, grid = namespace(problem.noise), wiener.grid
+    problem, prior, spectrum, rest = _with_paths(wiener, problem, antenna_pilots)
+    pilots = xp.take(problem.pilots, grid.comb, axis=-1)
+    steering = delay_phasors(problem.turns, wiener.tones[grid.comb])
+    aliased = xp.mean(power(xp.matmul(pilots, adjoint(steering)[:, None])), axis=1) / len(grid.comb) ** 2
+    level = xp.mean(power(pilots), axis=(1, 3))[..., None]
+    unaliased = xp.take(like(wiener.unaliased.astype(np.float32), level), problem.cells, axis=0)[:, None]
+    # Some power all over the unaliased window, from which the network can recover if the uplink is useless.
+    prior = prior + level * (unaliased * (1e-3 / int(wiener.unaliased.sum())) + 1e-8) + 1e-12
+
+    powers, turns = [prior, spectrum, rest, aliased], problem.turns[:, None]
+    gap_taps = (turns - xp.roll(turns, 1, axis=-1)) * grid.subcarriers
+    agreement = _total(xp.sqrt(aliased) * prior) / xp.sqrt(
+        _total(xp.sqrt(prior) ** 3) * _total(aliased * xp.sqrt(prior)) + 1e-30
+    )
+    explained = _total(aliased * prior) / (_total(aliased) * _total(prior) + 1e-30) * (prior.shape[1] * prior.shape[2])
+    facts = [
+        unaliased,
+        2 * problem.off_grid[:, None],
+        2 * xp.tanh(2 * xp.abs(gap_taps)) - 1,
+        xp.tanh(turns * (grid.subcarriers / 3)),
+        xp.tanh(turns / PREFIX_FRACTION / 2),
+        _level(problem.noise / len(grid.comb)),
+        _level(problem.uplink_floor),
+        4 * agreement - 3,
+        xp.log(explained + 0.1) / 2 - 1,
+        np.log(len(grid.comb) / 40).item(),
+        np.log(min(grid.pilot_step, 48) / 12).item(),
+        np.log(pilots.shape[1] * wiener.panel.ports / 32).item() / 2,
+    ]
+    zeros = xp.zeros_like(turns)
+    maps = xp.stack([*map(_level, powers), _level(level / len(grid.comb)) + zeros], axis=1)
+    shared = xp.stack([*(_level(_pooled(x)) for x in powers), *(zeros + fact for fact in facts)], axis=1)
+    return problem, Start(pilots, steering, xp.log(prior), maps, shared)
+
+
+def later_maps(start: Start, prior: Array, evidence: Array, precision: Array) -> tuple[Array, Array]:
+    """Beam maps and shared maps of what a Wiener filter found with `prior`."""
+    xp, fixed_prior, precision = namespace(prior), constant(prior), precision + 1e-12
+    strength = xp.mean(power(constant(evidence)), axis=1)
+    # Under a correct prior the surprise averages 1. Certainty runs from 0, unseen, to 1, pinned down.
+    surprise, certainty = strength / precision, xp.minimum(fixed_prior * precision, 1)
+    views = [(prior, _level), (strength * fixed_prior**2, _level), (surprise, _ratio), (certainty, _ratio)]
+    weighted = _pooled(surprise * certainty) / (_pooled(certainty) + 1e-9)
+    shared = xp.stack([*(view(_pooled(x)) for x, view in views), _ratio(weighted)], axis=1)
+    return xp.stack([*(view(x) for x, view in views), 3 * certainty], axis=1), xp.concatenate(
+        [start.shared, shared], axis=1
+    )
+
+
+def _with_paths(
+    wiener: BeamWiener, problem: BeamProblem, antenna_pilots: Array
+) -> tuple[BeamProblem, Array, Array, Array]:
+    """The longer problem, and on its delays a prior, the uplink's spectrum, and the spectrum that the paths leave."""
+    xp, grid, delays = namespace(problem.noise), wiener.grid, wiener.delay_grid
+
+    def antennas(x: Array) -> Array:
+        return xp.reshape(x, (-1, x.shape[1] * x.shape[2], x.shape[3]))
+
+    def by_port(x: Array) -> Array:
+        return xp.reshape(x, (-1, *problem.uplink.shape[1:3], x.shape[-1]))
+
+    paths = find_paths(antennas(problem.uplink), delays)
+    comb = antennas(xp.take(antenna_pilots, grid.comb, axis=-1))
+    found = on_downlink(paths, comb, wiener.tones[grid.comb], problem.noise[:, 0], grid.subcarriers)
+    found_power = wiener.beam_power(problem, by_port(paths.gains), found)
+    strongest = xp.argsort(-xp.sum(found_power, axis=1), axis=-1)[:, :_FLANKED_PATHS]
+    centres, flank, flank_power = (
+        gather(found, strongest),
+        _FLANK_TAPS / grid.subcarriers,
+        gather(found_power, strongest),
+    )
+    found = xp.concatenate([found, centres - flank, centres + flank], axis=-1)
+    found_power = xp.concatenate([found_power, _FLANK_SHARE * flank_power, _FLANK_SHARE * flank_power], axis=-1)
+
+    turns = xp.concatenate([found, problem.turns], axis=-1)
+    order = xp.argsort(turns, axis=-1)
+    turns, off_grid = gather(turns, order), cast(order < PATHS + 2 * _FLANKED_PATHS, "float32")
+    cells = xp.clip(cast(xp.round(turns * delays.period), "int32") - int(delays.steps[0]), 0, delays.size - 1)
+    longer = problem._replace(turns=turns, cells=cells, off_grid=off_grid)
+    spectrum, rest = (wiener.uplink_power(longer, x) for x in (problem.uplink, by_port(paths.rest)))
+
+    sharp = gather(pad(found_power, turns.shape[-1]), order)
+    sharp = sharp + 0.5 * (1 - off_grid[:, None]) * xp.maximum(_pooled(rest) - problem.uplink_floor, 0)
+    broad = uplink_prior(longer, spectrum * (1 - off_grid[:, None]), problem.uplink_floor)
+    prior = (1 - _SPECTRUM_SHARE) * uplink_prior(longer, sharp, 0) + _SPECTRUM_SHARE * broad
+    return longer, prior, spectrum, rest
+
+
+def _level(x: Array) -> Array:
+    """A power as the network reads it: −70 to +10 dB become about −2 to 2."""
+    return namespace(x).log(x + 1e-7) / 4.6 + 1.5
+
+
+def _ratio(x: Array) -> Array:
+    return namespace(x).log(x + 1e-3) / 2 + 0.5
+
+
+def _pooled(x: Array) -> Array:
+    return namespace(x).mean(x, axis=1, keepdims=True)
+
+
+def _total(x: Array) -> Array:
+    return namespace(x).sum(x, axis=(1, 2), keepdims=True)

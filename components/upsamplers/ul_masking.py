@@ -1,0 +1,48 @@
+"""The anti-aliasing paper's rule-based upsampler."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ..arrays import Array, cast, gather, namespace, power, scaled
+from ..errors import CsiloopError
+from ..geometry import Panel
+from ..grid import PilotGrid
+from ..transforms import from_beam_delay, to_beam_delay, to_beams
+from .alignment import aligned_uplink
+from .base import Observation, Upsampler
+from .delay_grid import DelayGrid
+
+
+class ULMasking(Upsampler):
+    """Keeps the aliased copies that the uplink also shows (Lin et al., section III-C).
+
+    A beam-delay bin passes when its uplink magnitude reaches `threshold` times the RMS over all bins.
+    """
+
+    needs_uplink = True
+
+    def __init__(self, panel: Panel, grid: PilotGrid, threshold: float = 1.5) -> None:
+        super().__init__(panel, grid)
+        if not threshold >= 0:
+            raise CsiloopError(f"ul-masking's threshold is at least 0, not {threshold}")
+        self.threshold = threshold
+
+    def passband(self, observation: Observation) -> Array:
+        """The filter, 0 or 1: [batch, beam, tap]."""
+        xp, grid = namespace(observation.pilots), self.grid
+        delays = DelayGrid(grid, oversampling=1)
+        uplink = to_beams(aligned_uplink(observation, self.panel, grid), self.panel)
+        seen = xp.mean(power(delays.of_uplink(uplink)), axis=1)
+        # Taps that the SRS comb aliases count as empty.
+        source = np.full(grid.subcarriers, delays.size)
+        source[np.rint(delays.turns * grid.subcarriers).astype(int)] = np.arange(delays.size)
+        seen = gather(seen, source)
+        return cast(seen >= self.threshold**2 * xp.mean(seen, axis=(1, 2), keepdims=True), "float32")
+
+    def upsample(self, observation: Observation) -> Array:
+        # Only a uniform comb repeats in delay, so virtual pilots are left out.
+        comb = replace(self.grid, downlink=np.array(self.grid.downlink)[self.grid.comb].tolist())
+        pilots = namespace(observation.pilots).take(observation.pilots, self.grid.comb, axis=-1)
+        repeated = to_beam_delay(comb.adjoint(pilots * (comb.subcarriers / comb.pilots)), self.panel)
+        return from_beam_delay(scaled(repeated, self.passband(observation)[:, None]), self.panel)

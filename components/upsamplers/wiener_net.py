@@ -1,0 +1,115 @@
+"""A Wiener filter whose prior is learned."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ..arrays import Array, delay_phasors, namespace, power, scaled
+from ..errors import CsiloopError
+from ..geometry import Panel
+from ..grid import PilotGrid
+from ..learned import Example, Learned
+from .base import Observation, Upsampler, normalize
+from .beam_wiener import BeamProblem, BeamWiener, evidence
+from .prior_maps import FIRST_MAPS, LATER_MAPS, Start, first_maps, later_maps
+from .prior_network import PriorNetwork
+from .user_beams import beam_shape
+
+# The loss is taken on every fifth subcarrier, which meets all positions between the pilots equally often.
+_LOSS_STEP = 5
+
+
+class WienerNet(Learned, Upsampler):
+    """Alternates a small network, which corrects the prior variance of each beam and delay, with the Wiener filter.
+
+    The first stage reads the power of both links and the paths found in the uplink; each later one reads what the last
+    filter found. The network sees only log-powers along the delay axis, so it serves any panel, band and pilot grid.
+    """
+
+    needs_uplink = True
+    compiles = True
+
+    def __init__(
+        self,
+        panel: Panel,
+        grid: PilotGrid,
+        stages: int = 3,
+        width: int = 12,
+        shared_width: int = 32,
+        beam_oversampling: int = 1,
+    ) -> None:
+        super().__init__(panel, grid)
+        if min(stages, width, shared_width, beam_oversampling) < 1:
+            raise CsiloopError("wiener-net's stages, widths and oversampling are at least 1")
+        self.stages, self.width, self.shared_width, self.beam_oversampling = (
+            stages,
+            width,
+            shared_width,
+            beam_oversampling,
+        )
+        self._wiener = BeamWiener(panel, grid, beam_oversampling, late_delays=56)
+        self.adopt(PriorNetwork([FIRST_MAPS] + [LATER_MAPS] * (stages - 1), width, shared_width))
+
+    def upsample(self, observation: Observation) -> Array:
+        problem, start = first_maps(self._wiener, self._wiener.prepare(observation), observation.pilots)
+        *_, (prior, noise, _gains) = self._run(problem, start, solve_last=False)
+        return self._wiener.estimate(problem, prior, noise, observation.ssb)
+
+    def _run(self, problem: BeamProblem, start: Start, solve_last: bool) -> Iterator[tuple[Array, Array, Array]]:
+        """Each stage's prior [batch, beam, delay], noise [batch, beam, 1] and gains [batch, rx, beam, delay]."""
+        xp, wiener = namespace(problem.noise), self._wiener
+        maps, shared, memory, log_prior = start.maps, start.shared, None, start.log_prior
+        shape = (-1, *beam_shape(self.panel, self.beam_oversampling), log_prior.shape[-1])
+        amplitude = xp.sqrt(xp.mean(power(start.pilots), axis=(1, 3))[..., None] + 1e-12)
+        for number, stage in enumerate(self.network.stages, 1):
+            maps = xp.reshape(xp.moveaxis(maps, 1, 0), (maps.shape[1], *shape))
+            change, memory = stage.apply(maps, xp.moveaxis(shared, 1, 0)[:, :, None], memory)
+            change = xp.reshape(change, (2, -1, *log_prior.shape[1:]))
+            log_prior = xp.clip(log_prior + 2 * change[0], -28, 8)
+            prior = xp.exp(log_prior)
+            # What the stated noise leaves out: a codec's error, and paths at delays that were dropped.
+            missed = amplitude * xp.exp(xp.clip(4 * xp.mean(change[1], axis=-1, keepdims=True) - 8, -25, 2))
+            noise = problem.noise + missed
+            if number == self.stages and not solve_last:
+                yield prior, noise, None
+                return
+            covariance = wiener.covariance(problem, prior, noise, wiener.tones[self.grid.comb], start.steering)
+            found = evidence(covariance, start.pilots, prior, noise)
+            yield prior, noise, scaled(found, prior[:, None])
+            if number < self.stages:
+                maps, shared = later_maps(start, prior, found, covariance.precision())
+
+    def training_inputs(self, example: Example, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        observation, scale = normalize(example.source, *_with_mishaps(example, rng))
+        problem, start = first_maps(self._wiener, self._wiener.prepare(observation), observation.pilots)
+        tones = rng.integers(_LOSS_STEP) + _LOSS_STEP * np.arange(self.grid.subcarriers // _LOSS_STEP)
+        return start._asdict() | {
+            "noise": problem.noise,
+            "beams": problem.beams,
+            "turns": problem.turns,
+            "synthesis": delay_phasors(problem.turns, tones),
+            "target": example.target[..., tones] * (1 / scale),
+            # NMSE is a mean, which hard users dominate. Added to the error, this keeps easy ones from taking over.
+            "slack": (np.where(rng.random(len(scale)) < 0.15, 2e-5, 2e-3) + 0.3 * example.noise_var).astype(np.float32),
+        }
+
+    def training_loss(self, inputs: dict[str, Array], training: bool) -> Array:
+        xp, target = namespace(inputs["noise"]), inputs["target"]
+        problem = BeamProblem(None, inputs["noise"], inputs["beams"], inputs["turns"], None)
+        losses = []
+        for _, _, gains in self._run(problem, Start(*(inputs[name] for name in Start._fields)), solve_last=True):
+            estimate = xp.matmul(self._wiener.port_gains(problem, gains), inputs["synthesis"][:, None])
+            error = xp.mean(power(estimate - target), axis=(1, 2, 3)) / xp.mean(power(target), axis=(1, 2, 3))
+            losses.append(10 / np.log(10).item() * xp.log(error + inputs["slack"]))
+        return losses[-1] + 0.25 * sum(losses[:-1]) if training else losses[-1]
+
+
+def _with_mishaps(example: Example, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The uplink and both noise variances, at times from one antenna, another user's, mere noise, or understated."""
+    assert example.uplink is not None
+    uplink = example.uplink[:, :1] if rng.random() < 0.4 else example.uplink
+    mishap = rng.random((len(uplink), 1, 1, 1))
+    hiss = rng.standard_normal((*uplink.shape[1:], 2), np.float32).view(np.complex64)[..., 0]
+    uplink = np.where(mishap < 0.045, np.roll(uplink, 1, axis=0), np.where(mishap < 0.07, hiss, uplink))
+    stated = np.where(rng.random((2, len(uplink))) < 0.1, rng.uniform(-0.5, 1, (2, len(uplink))).clip(0), 1)
+    return uplink, stated[0] * example.noise_var, stated[1] * example.uplink_noise_var

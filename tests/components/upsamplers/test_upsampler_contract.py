@@ -1,0 +1,148 @@
+"""What every upsampler in the catalogue must do."""
+
+import functools
+
+import keras
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from csiloop.components import UPSAMPLERS, CsiloopError, Panel, PilotGrid, Upsampler, make_upsampler
+from csiloop.components.arrays import to_numpy
+from csiloop.components.factory import NoCheckpointError, method_class
+from csiloop.components.metrics import nmse_db
+from csiloop.sim.channels.settings import Deployment
+from csiloop.sim.channels.source import open_channels
+from csiloop.sim.seeding import complex_normal
+
+PANEL = Panel(4, 8)
+GRID = PilotGrid(660, 15e3, range(0, 660, 12), range(0, 660, 2))
+ANY_GRID = ["linear", "lmmse", "ul-masking", "ul-wiener", "wiener-net"]
+
+
+def sounded(panel, grid, users=3, antennas=1, seed=0):
+    deployment = Deployment(
+        seed=seed,
+        channel={"model": "cdl-c", "users": users},
+        gnb=vars(panel),
+        ue={"antennas": antennas},
+        carrier={"subcarriers": grid.subcarriers},
+    )
+    channels, rng = open_channels(deployment)[:], np.random.default_rng(seed)
+    truth = channels.response()[:, 0]
+    pilots, uplink = grid.measure(truth), channels.response("uplink", grid.uplink)[:, 0]
+    return truth, pilots + 0.1 * complex_normal(rng, pilots.shape), uplink + 0.1 * complex_normal(rng, uplink.shape)
+
+
+@functools.cache
+def case(name):
+    truth, pilots, uplink = sounded(PANEL, GRID)
+    upsampler = make_upsampler(name, PANEL, GRID)
+    return upsampler, truth, pilots, uplink, to_numpy(upsampler(pilots, uplink, noise_var=0.01, uplink_noise_var=0.01))
+
+
+def assert_close(estimate, expected):
+    assert nmse_db(to_numpy(estimate), expected) < -45
+
+
+@pytest.mark.parametrize("name", UPSAMPLERS)
+class TestEveryUpsampler:
+    def test_it_recovers_the_band(self, name):
+        _, truth, _, _, estimate = case(name)
+        assert estimate.dtype == np.complex64
+        assert nmse_db(estimate, truth) < -8
+
+    @pytest.mark.parametrize(("scale", "uplink_scale"), [(1e-6, 1e-6), (1e-20, 1e5)])
+    def test_it_follows_the_scale_of_the_pilots(self, name, scale, uplink_scale):
+        upsampler, _, pilots, uplink, estimate = case(name)
+        noises = {"noise_var": 0.01 * scale**2, "uplink_noise_var": 0.01 * uplink_scale**2}
+        assert_close(
+            upsampler.estimate(scale * pilots.astype(complex), uplink_scale * uplink, **noises) / scale, estimate
+        )
+
+    def test_a_sample_does_not_depend_on_its_batch_mates(self, name):
+        upsampler, _, pilots, uplink, estimate = case(name)
+        assert_close(upsampler.estimate(pilots[1:2], uplink[1:2], 0.01, 0.01), estimate[1:2])
+
+    def test_tensors_give_the_same_as_arrays(self, name):
+        upsampler, _, pilots, uplink, estimate = case(name)
+        tensors = map(keras.ops.convert_to_tensor, (pilots, uplink))
+        assert_close(upsampler(*tensors, noise_var=0.01, uplink_noise_var=0.01), estimate)
+
+    @pytest.mark.filterwarnings("error::RuntimeWarning")
+    def test_silence_and_an_empty_batch_are_harmless(self, name):
+        upsampler, _, pilots, uplink, _ = case(name)
+        assert np.isfinite(upsampler.estimate(0 * pilots[:1], 0 * uplink[:1])).all()
+        assert upsampler.estimate(pilots[:0], uplink[:0]).shape == (0, 1, 32, 660)
+
+    def test_it_is_saved_and_reloaded(self, name, tmp_path):
+        upsampler, _, pilots, uplink, estimate = case(name)
+        keras.saving.save_model(upsampler, tmp_path / "layer.keras")
+        assert_close(keras.saving.load_model(tmp_path / "layer.keras").estimate(pilots, uplink, 0.01, 0.01), estimate)
+
+    def test_the_catalogue_tells_the_truth(self, name):
+        upsampler, entry = case(name)[0], UPSAMPLERS[name]
+        assert (upsampler.needs_uplink, hasattr(upsampler, "network")) == (entry.needs_uplink, entry.learned)
+        assert set(entry.options) <= set(upsampler.get_config())
+        if entry.learned:
+            with pytest.raises(CsiloopError, match="untrained"):
+                method_class("upsampler", name)(PANEL, GRID)(*case(name)[2:4])
+
+
+@st.composite
+def systems(draw):
+    panel = Panel(draw(st.integers(1, 3)), draw(st.integers(1, 4)), draw(st.integers(1, 2)))
+    subcarriers, step = draw(st.integers(12, 300)), draw(st.sampled_from([1, 3, 6, 12, 24]))
+    paired = panel.ports % 2 == 0 and step >= 6 and draw(st.booleans())
+    downlink = range(draw(st.integers(0, 5)), subcarriers - 4 * paired, step)
+    if not paired and draw(st.booleans()):
+        downlink = sorted({*downlink, *range(4, 11)})
+    offsets = np.arange(panel.ports) // 2 % 2 * 2 if paired else ()
+    uplink = range(draw(st.integers(0, 1)), subcarriers, draw(st.sampled_from([1, 2, 4])))
+    return panel, PilotGrid(subcarriers, 15e3, downlink, uplink, offsets, paired)
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("name", UPSAMPLERS)
+@settings(max_examples=12, deadline=None, derandomize=True)
+@given(
+    systems(), st.sampled_from([1, 2, 4]), st.booleans(), st.sampled_from([1e-9, 1, 1e4]), st.sampled_from([0, 0.01])
+)
+def test_any_system_is_served_or_refused(name, system, antennas, one_sounds, scale, noise):
+    panel, grid = system
+    try:
+        upsampler = make_upsampler(name, panel, grid)
+    except CsiloopError as error:
+        assert name not in ANY_GRID
+        assert not isinstance(error, NoCheckpointError) or "csiloop train" in str(error)
+        return
+    truth, pilots, uplink = sounded(panel, grid, users=2, antennas=antennas)
+    estimate = upsampler.estimate(scale * pilots, uplink[:, :1] if one_sounds else uplink, noise * scale**2, noise)
+    assert estimate.shape == truth.shape
+    assert nmse_db(estimate / scale, truth) < (10 if name == "ul-masking" else 3)
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda pilots, uplink: (pilots[..., 1:], uplink), "pilot=55"),
+        (lambda pilots, uplink: (pilots, uplink[:2]), "batch=3"),
+        (lambda pilots, uplink: (pilots, None), "needs the uplink"),
+        (lambda pilots, uplink: (pilots * np.nan, uplink), "NaN"),
+        (lambda pilots, uplink: (pilots, uplink, -1), "noise variance"),
+    ],
+)
+def test_bad_input_is_named(change, cause):
+    upsampler, _, pilots, uplink, _ = case("ul-wiener")
+    with pytest.raises(CsiloopError, match=cause):
+        upsampler(*change(pilots, uplink))
+
+
+def test_a_result_of_the_wrong_shape_is_not_broadcast():
+    class OneTone(Upsampler):
+        def upsample(self, observation):
+            return observation.pilots[..., :1]
+
+    with pytest.raises(CsiloopError, match="subcarrier=660"):
+        OneTone(PANEL, GRID)(case("linear")[2])

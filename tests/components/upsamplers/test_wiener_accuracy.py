@@ -1,0 +1,75 @@
+"""What the manual promises of `ul-wiener` and `wiener-net`, on generated test users."""
+
+import functools
+
+import numpy as np
+import pytest
+
+from csiloop.components import make_upsampler
+from csiloop.components.metrics import nmse_db
+from csiloop.sim.channels.source import open_channels
+from csiloop.sim.seeding import complex_normal
+from csiloop.sim.signals.settings import System
+from csiloop.sim.signals.sounding import sound
+
+UMA = (("class_mix", (28, 38, 34)),)
+
+
+@functools.cache
+def sounded(channel=UMA, snr_db=20, users=48):
+    system = System(
+        channel={"users": users, **dict(channel)},
+        gnb={"rows": 4, "polarizations": 1},
+        carrier={"resource_blocks": 55},
+        csi_rs={"mode": "ideal", "snr_db": snr_db},
+        srs={"snr_db": snr_db - 10},
+    )
+    return system, sound(open_channels(system)[:], system, 0)
+
+
+@functools.cache
+def score(name, *case, uplink="own"):
+    system, sounding = sounded(*case)
+    uplinks = {
+        "own": sounding.uplink,
+        "another user's": np.roll(sounding.uplink, 1, axis=0),
+        "noise": complex_normal(np.random.default_rng(0), sounding.uplink.shape),
+    }
+    upsampler = make_upsampler(name, system.gnb.panel, system.grid)
+    estimate = upsampler.estimate(sounding.pilots, uplinks[uplink], sounding.noise_var, sounding.uplink_noise_var)
+    return nmse_db(estimate, sounding.truth)
+
+
+def test_each_step_up_wins_several_decibels():
+    assert score("ul-wiener") < min(score("lmmse"), score("ul-masking"), score("linear")) - 6
+    assert score("wiener-net") < score("ul-wiener") - 3
+
+
+@pytest.mark.parametrize("name", ["ul-wiener", "wiener-net"])
+def test_a_timing_offset_costs_under_a_decibel(name):
+    assert score(name) < score(name, (*UMA, ("timing_offset_ns", 0))) + 1
+
+
+@pytest.mark.parametrize("name", ["ul-wiener", "wiener-net"])
+@pytest.mark.parametrize("density", [1, 0.5])
+def test_the_nr_grid_costs_under_two_decibels_at_equal_noise(name, density):
+    channels = open_channels(System(channel={"users": 48, **dict(UMA)}))[:]
+    truth, scores = channels.response()[:, 0], {}
+    for mode in ("nr", "ideal"):
+        grid, rng = System(csi_rs={"mode": mode, "density": density}).grid, np.random.default_rng(0)
+        pilots, uplink = grid.measure(truth), channels.response("uplink", grid.uplink)[:, 0]
+        noisy = pilots + 0.1 * complex_normal(rng, pilots.shape), uplink + 0.1**0.5 * complex_normal(rng, uplink.shape)
+        scores[mode] = nmse_db(make_upsampler(name, channels.panel, grid).estimate(*noisy, 0.01, 0.1), truth)
+    assert scores["nr"] < scores["ideal"] + 2
+
+
+@pytest.mark.parametrize("uplink", ["another user's", "noise"])
+def test_wiener_net_falls_back_to_lmmse_when_the_uplink_is_useless(uplink):
+    assert score("wiener-net", uplink=uplink) < score("lmmse") + 1
+
+
+@pytest.mark.parametrize("snr_db", [0, 20, np.inf])
+@pytest.mark.parametrize("spread_ns", [10, 30, 300])
+def test_wiener_net_beats_linear_on_short_delays(spread_ns, snr_db):
+    case = (("model", "cdl-a"), ("delay_spread_ns", spread_ns)), snr_db, 6
+    assert score("wiener-net", *case) < score("linear", *case)
