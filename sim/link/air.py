@@ -59,9 +59,12 @@ class Air:
 def _late_covariance(channels: Channels) -> np.ndarray:
     """Σ (1 − c²)·gᴴg over paths, as a mean over snapshots and UE antennas, [user, port, port]."""
     ports = channels.panel.ports
+    covariances = np.zeros((len(channels), ports, ports), np.complex64)
     if not isinstance(channels, PathChannels):
-        return np.zeros((len(channels), ports, ports), np.complex64)
+        return covariances
     gains, delays_s = channels.downlink
     lost = np.sqrt(1 - prefix_gain(delays_s, channels.carrier.spacing_hz) ** 2)
-    rows = (gains * lost[:, None, None, None]).swapaxes(3, 4).reshape(len(channels), -1, ports)
-    return adjoint(rows) @ rows / (gains.shape[1] * gains.shape[2])
+    for user, shares in enumerate(lost):
+        rows = (gains[user][..., shares > 0] * shares[shares > 0]).swapaxes(2, 3).reshape(-1, ports)
+        covariances[user] = adjoint(rows) @ rows
+    return covariances / (gains.shape[1] * gains.shape[2])

@@ -54,9 +54,9 @@ class Bler(_LinkScore):
     def measure(self, trial: "Trial", metrics: set[str]) -> dict[str, Samples]:
         from .block_errors import lost_blocks
 
-        link, air = trial.setup.link, _air(trial)
-        lost = lost_blocks(air, _modes(trial, air, link.rank), link, trial.setup.seed)
-        bits = np.mean([csi.bits for csi in _reports(trial, air, link.rank)])
+        link, air = trial.setup.link, air_of(trial)
+        lost = lost_blocks(air, modes_of(trial, air, link.rank), link, trial.setup.seed)
+        bits = np.mean([csi.bits for csi in _csis(trial, air, link.rank)])
         return {"bler": Ratio(lost, np.full_like(lost, air.timeline.slots.size)), "bits": np.full_like(lost, bits)}
 
 
@@ -69,13 +69,13 @@ class Throughput(_LinkScore):
     def measure(self, trial: "Trial", metrics: set[str]) -> dict[str, Samples]:
         from .throughput import Reports, deliver
 
-        link, air = trial.setup.link, _air(trial)
+        link, air = trial.setup.link, air_of(trial)
         ranks = range(1, link.rank + 1)
         if link.rank > 1 and trial.chain.reports == "precoders" and trial.chain.basis_period(link.rank) > 1:
             raise CsiloopError("precoders that reuse a basis cannot change rank; set link.rank = 1")
-        reports = [Reports(_modes(trial, air, rank), _assumed_gains(trial, air, rank)) for rank in ranks]
+        reports = [Reports(modes_of(trial, air, rank), assumed_gains_of(trial, air, rank)) for rank in ranks]
         delivery = deliver(air, reports, link, trial.setup.seed)
-        bits = np.array([[csi.bits for csi in _reports(trial, air, rank)] for rank in ranks])
+        bits = np.array([[csi.bits for csi in _csis(trial, air, rank)] for rank in ranks])
         to_mbps = link.users * air.timeline.slots_per_s / 1e6
         return {
             "throughput_mbps": delivery.bits * to_mbps,
@@ -87,7 +87,7 @@ class Throughput(_LinkScore):
         }
 
 
-def _air(trial: "Trial") -> "Air":
+def air_of(trial: "Trial") -> "Air":
     from .air import Air
 
     setup = trial.setup
@@ -95,19 +95,19 @@ def _air(trial: "Trial") -> "Air":
     return trial.for_system(("air", layout), lambda: Air(trial.channels, *layout))
 
 
-def _reports(trial: "Trial", air: "Air", rank: int) -> list[Csi]:
+def _csis(trial: "Trial", air: "Air", rank: int) -> list[Csi]:
     slots, period = air.timeline.reports, trial.chain.basis_period(rank)
     trial.prefetch(slots[::period], rank)
     return [trial.csi(slot, rank, slots[index - index % period]) for index, slot in enumerate(slots)]
 
 
-def _modes(trial: "Trial", air: "Air", rank: int) -> np.ndarray:
+def modes_of(trial: "Trial", air: "Air", rank: int) -> np.ndarray:
     """What the gNB makes of each report, [user, report, prg, mode, port]."""
     setup, by_rank, random = trial.setup, trial.chain.reports == "precoders", trial.setup.link.precoder == "random"
 
     def compute() -> np.ndarray:
         parts = []
-        for slot, csi in zip(air.timeline.reports, _reports(trial, air, rank), strict=True):
+        for slot, csi in zip(air.timeline.reports, _csis(trial, air, rank), strict=True):
             modes = gnb_modes(csi.held, trial.chain.subbands if by_rank else None, setup.link)
             parts.append(random_modes(modes, setup.seed, trial.channels.user_ids, slot) if random else modes)
         return np.stack(parts, axis=1)
@@ -115,7 +115,7 @@ def _modes(trial: "Trial", air: "Air", rank: int) -> np.ndarray:
     return trial.for_chain(("modes", air.timeline.reports, air.width, by_rank and rank, random), compute)
 
 
-def _assumed_gains(trial: "Trial", air: "Air", rank: int) -> np.ndarray:
+def assumed_gains_of(trial: "Trial", air: "Air", rank: int) -> np.ndarray:
     """The basis of RI and CQI, [layer, layer, user, report, pilot].
 
     One rule serves every chain: the UE applies, to its own noisy pilots, the subband precoders that its bits decode
@@ -127,10 +127,10 @@ def _assumed_gains(trial: "Trial", air: "Air", rank: int) -> np.ndarray:
 
     def compute() -> np.ndarray:
         parts = []
-        for index, (slot, csi) in enumerate(zip(air.timeline.reports, _reports(trial, air, rank), strict=True)):
+        for index, (slot, csi) in enumerate(zip(air.timeline.reports, _csis(trial, air, rank), strict=True)):
             pilots = trial.sounding(slot).pilots
             if random:
-                modes = _modes(trial, air, rank)[:, index, np.array(chain.grid.downlink) // air.width, :rank]
+                modes = modes_of(trial, air, rank)[:, index, np.array(chain.grid.downlink) // air.width, :rank]
                 precoders = unit_rows(modes).conj().transpose(0, 2, 3, 1)
             elif csi.precoders is not None:
                 precoders = orthonormal_layers(csi.precoders)[..., chain.pilot_subbands]

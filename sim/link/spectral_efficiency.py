@@ -19,6 +19,7 @@ def spectral_efficiency(
     seed: int = 0,
     user_ids: np.ndarray | None = None,
     interference: np.ndarray | float = 0.0,
+    held_modes: np.ndarray | None = None,
 ) -> np.ndarray:
     """bit/s/Hz, [user]: each user's rate times `link.users`, so that the mean is the cell's sum rate.
 
@@ -26,6 +27,7 @@ def spectral_efficiency(
     [user, layer, port, subband] with `subbands` [subcarrier]. Each run of `link.users` users is served together, at
     `link.rank` layers each, and users left over score NaN. The UE has an ideal MMSE-IRC receiver. `seed` and
     `user_ids` decide the `random` precoder. `interference` [user] adds to the noise, per unit of transmit power.
+    `held_modes` are the `gnb_modes` of `held`, if the caller keeps them across a sweep.
     """
     count, rx, ports, band = truth.shape
     if link.rank > min(rx, ports, held.shape[1]):
@@ -38,7 +40,7 @@ def spectral_efficiency(
     step = link.users * max(1, _ENTRIES_PER_PASS // (link.users * truth[0].size))
     for start in range(0, served, step):
         some = slice(start, min(start + step, served))
-        modes = gnb_modes(held[some], subbands, link)
+        modes = gnb_modes(held[some], subbands, link) if held_modes is None else held_modes[some]
         if link.precoder == "random":
             modes = random_modes(modes, seed, user_ids[some], 0)
         modes = modes.reshape(-1, link.users, *modes.shape[1:])
