@@ -2,13 +2,13 @@
 
 import hashlib
 import math
-import os
 from collections.abc import Iterator
 from importlib.metadata import version
 from pathlib import Path
 
 from csiloop.components import CsiloopError
 
+from ..memory import require_memory
 from .base import Channels, ChannelSource
 from .exporting import EXPORTERS, export
 from .settings import Deployment
@@ -18,7 +18,6 @@ from .writing import (
     Block,
     datasets,
     fill_channel_file,
-    format_size,
     partial_path,
     publish,
     require_room,
@@ -34,7 +33,7 @@ def generate(scenario: Deployment) -> Channels:
     """All of a scenario's test users, held as paths unless they come from a file of responses."""
     source, users = open_channels(scenario), scenario.channel.users
     # Joining the drawn blocks holds them twice.
-    _require_memory(f"holding {users:,} users", 2 * users * _bytes_per_user(scenario, source, responses=False))
+    require_memory(f"holding {users:,} users", 2 * users * _bytes_per_user(scenario, source, responses=False), "users")
     return source[:users]
 
 
@@ -58,7 +57,7 @@ def save_channels(scenario: Deployment, out: str | Path, responses: bool | None 
     partial = partial_path(out, hashlib.sha256(identity.encode()).hexdigest()[:8])
     stored, final = (_bytes_per_user(scenario, source, form) for form in (expand, responses))
     require_room(out, (users - users_written(partial)) * stored + exported * users * final)
-    _require_memory("one user", 4 * max(stored, final))
+    require_memory("one user", 4 * max(stored, final), "slots, antennas or subcarriers")
 
     def blocks(start: int) -> Iterator[Block]:
         for run in user_runs(start, users, stored, "Writing channels"):
@@ -95,9 +94,3 @@ def _bytes_per_user(scenario: Deployment, source: ChannelSource, responses: bool
     links = 1 + getattr(source, "has_uplink", True)
     antennas = math.prod((scenario.channel.slots, scenario.ue.antennas, scenario.gnb.panel.ports))
     return 8 * links * (antennas * scenario.carrier.width if responses else (antennas + 1) * _USUAL_PATHS)
-
-
-def _require_memory(what: str, size_bytes: int) -> None:
-    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    if size_bytes > memory:
-        raise CsiloopError(f"{what} needs about {format_size(size_bytes)} of memory, of {format_size(memory)}")

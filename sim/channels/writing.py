@@ -100,7 +100,7 @@ def fill_channel_file(partial: Path, header: Header, users: int, blocks: Callabl
         def put(name: str, values: np.ndarray | int | str, row: int = 0) -> None:
             offset, size, dtype = places[name]
             file.seek(offset + row * (size // users))
-            file.write(np.ascontiguousarray(values, dtype).view(np.uint8))
+            file.write(np.ascontiguousarray(values, dtype).view(np.uint8).data)
 
         for block in pending:
             for name, values in block.items():

@@ -30,7 +30,7 @@ def adopt_file(document: Mapping[str, Any]) -> Document:
     from ..channels.store import open_channel_file
 
     file = open_channel_file(path)
-    changes = {name: dict(table) for name, table in file.tables.items()} | {"csi_rs": {}, "srs": {}, "ssb": {}}
+    changes: Document = file.tables | {"csi_rs": {}, "srs": {}, "ssb": {}}
     for key in ("users", "slots"):
         if (cap := _table(document, "channel").get(key)) is not None:
             changes["channel"][key] = min(cap, changes["channel"][key]) if isinstance(cap, int) else cap

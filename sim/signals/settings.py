@@ -1,5 +1,6 @@
 """The scenario tables that decide the pilots."""
 
+import functools
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
@@ -7,7 +8,7 @@ from pydantic import Field, model_validator
 
 from csiloop.components import CsiloopError, PilotGrid
 
-from ..channels.settings import Deployment
+from ..channels.settings import CarrierSettings, Deployment, GnbSettings
 from ..settings import AnyCase, Settings, SnrDb
 from .csi_rs import CsiRs, is_nr_band
 from .from_file import adopt_file, file_refusal
@@ -101,19 +102,7 @@ class System(Deployment):
     @property
     def grid(self) -> PilotGrid:
         """Where the estimates sit, as upsamplers are told."""
-        width, ports, virtual = self.carrier.width, self.gnb.panel.ports, self.csi_rs.virtual_pilots
-        first_virtual, shifts = (width - virtual) // 2, self.srs.ports
-        return PilotGrid(
-            subcarriers=width,
-            spacing_hz=self.carrier.spacing_hz,
-            downlink=sorted({*self.comb, *range(first_virtual, first_virtual + virtual)}),
-            uplink=self.srs_comb[: len(self.srs_comb) // shifts * shifts][shifts // 2 :: shifts],
-            port_offsets=[place.subcarrier for place in self.nr_csi_rs.placements()] if self.is_nr else (),
-            paired=self.is_nr and self.nr_csi_rs.paired,
-            ssb=ssb_subcarriers(width) if self.ssb.enabled else (),
-            # One element's own pattern: a beam that covers the sector and needs no knowledge of the user.
-            ssb_beam=[1] + [0] * (ports - 1) if self.ssb.enabled else (),
-        )
+        return _grid(self.carrier, self.gnb, self.csi_rs, self.srs, self.ssb)
 
     @property
     def srs_lag(self) -> int:
@@ -171,3 +160,24 @@ class System(Deployment):
         # Both raise for what cannot be sent, so that it is refused before any work starts.
         _ = self.grid, self.report_slots
         return self
+
+
+@functools.lru_cache(maxsize=64)
+def _grid(
+    carrier: CarrierSettings, gnb: GnbSettings, csi_rs: CsiRsSettings, srs: SrsSettings, ssb: SsbSettings
+) -> PilotGrid:
+    """Kept by these tables alone, since training asks for it at every step with other seeds."""
+    system = System.model_construct(carrier=carrier, gnb=gnb, csi_rs=csi_rs, srs=srs, ssb=ssb)
+    width, ports, virtual = system.carrier.width, system.gnb.panel.ports, system.csi_rs.virtual_pilots
+    first_virtual, shifts = (width - virtual) // 2, system.srs.ports
+    return PilotGrid(
+        subcarriers=width,
+        spacing_hz=system.carrier.spacing_hz,
+        downlink=sorted({*system.comb, *range(first_virtual, first_virtual + virtual)}),
+        uplink=system.srs_comb[: len(system.srs_comb) // shifts * shifts][shifts // 2 :: shifts],
+        port_offsets=[place.subcarrier for place in system.nr_csi_rs.placements()] if system.is_nr else (),
+        paired=system.is_nr and system.nr_csi_rs.paired,
+        ssb=ssb_subcarriers(width) if system.ssb.enabled else (),
+        # One element's own pattern: a beam that covers the sector and needs no knowledge of the user.
+        ssb_beam=[1] + [0] * (ports - 1) if system.ssb.enabled else (),
+    )

@@ -52,7 +52,7 @@ def import_file(path: str | Path, *, out: str | Path, preset: str | None = None,
             or values.get("uplink") not in variables
         ):
             # A preset's own uplink goes only with its own downlink, and need not be there.
-            values.pop("uplink", None)
+            values = {key: value for key, value in values.items() if key not in ("uplink", "uplink_delays")}
         values |= options
         if "downlink" not in values:
             values["downlink"] = _only_channel(path, variables)

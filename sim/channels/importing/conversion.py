@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator
 from importlib.metadata import version
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from csiloop.components.arrays import power
 from csiloop.components.transforms import to_delays
 
 from ...documents import validate
+from ...memory import require_memory
 from ..paths import rms_delay_spread
 from ..responses import delay_profile, profile_delay_spread
 from ..settings import CarrierSettings, Deployment
@@ -59,6 +61,7 @@ class Conversion:
     def write(self, out: Path) -> tuple[ChannelFile, str]:
         """The channel file, and a summary of what was understood."""
         require_room(out, 0)
+        require_memory("importing one user", 8 * self.bytes_per_user, "snapshots, antennas or subcarriers")
         kept = self._screen()
         partial = partial_path(out, "import")
         partial.unlink(missing_ok=True)
@@ -80,7 +83,7 @@ class Conversion:
             for name, link in self.links.items()
         ]
 
-    def _checked_uplink_step(self, uplink: RawLink) -> int:
+    def _checked_uplink_step(self, uplink: RawLink) -> Literal[1, 2, 4]:
         down, up, step = self.downlink.values, uplink.values, self.options.uplink_step
         users, slots, rx, _, count = up.shape
         if users != self.users:
@@ -112,7 +115,7 @@ class Conversion:
             read = {name: link.read(run) for name, link in self.links.items()}
             nan = np.any([~np.isfinite(values).all(axis=(1, 2, 3, 4)) for values, _ in read.values()], axis=0)
             silent = [~self._stored(name, values).any(axis=(2, 3, 4)) for name, (values, _) in read.items()]
-            zero = np.any([snapshots.any(axis=1) for snapshots in silent], axis=0) & ~nan
+            zero = np.any([np.any(snapshots, axis=1) for snapshots in silent], axis=0) & ~nan
             usable = ~(nan | zero)
             findings.nan += int(nan.sum())
             findings.zero += int(zero.sum())

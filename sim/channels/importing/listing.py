@@ -117,7 +117,7 @@ def _likely_options(variables: dict[str, Variable]) -> dict[str, Any]:
         name for name, found in variables.items() if found.kind == "real" and re.search("tau|delay", name.lower())
     ]
     delays = [name for name in delays if name not in channels and "spread" not in name.lower()]
-    options = {}
+    options: dict[str, str] = {}
     for suffix, names in (("", channels), ("_delays", delays)):
         for name in names:
             options.setdefault(("uplink" if is_uplink(name) else "downlink") + suffix, name)

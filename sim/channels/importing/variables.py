@@ -69,7 +69,7 @@ def stack(items: Sequence[Variable], matlab: bool = False) -> Variable:
                 row[tuple(map(slice, sizes))] = item.read(()).reshape(sizes)
         return out[(slice(None), *selection[1:])]
 
-    ragged = tuple(np.flatnonzero(np.ptp(shapes, axis=0)) + 1)
+    ragged = tuple(int(axis) + 1 for axis in np.flatnonzero(np.ptp(shapes, axis=0)))
     return Variable((len(items), *shape), "complex" if is_complex else "real", read, matlab, True, ragged)
 
 

@@ -163,7 +163,7 @@ def test_what_exists_or_cannot_fit_is_refused_at_once(tmp_path, monkeypatch):
     huge = System(channel={"users": 10**12})
     with pytest.raises(CsiloopError, match=r"needs about 12\.7 PB"):
         save_channels(huge, tmp_path / "huge.h5")
-    with pytest.raises(CsiloopError, match="PB of memory"):
+    with pytest.raises(CsiloopError, match="GB of memory"):
         generate(huge)
     with pytest.raises(CsiloopError, match=r"x\.csv"):
         save_channels(SYSTEM, tmp_path / "x.csv")

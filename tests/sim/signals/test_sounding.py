@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
 
-from csiloop.components import CsiloopError
+from csiloop.components import CsiloopError, make_upsampler
+from csiloop.components.metrics import nmse_db
+from csiloop.sim.channels.generating import generate
 from csiloop.sim.channels.paths import PathChannels, Paths
 from csiloop.sim.documents import validate
 from csiloop.sim.runtime import load_keras
@@ -167,6 +169,18 @@ def test_the_prefix_model_agrees_with_sionnas_time_domain_channel():
     assert interference > 0.05
     assert mean_power(received - truth * sent) == pytest.approx(interference, rel=0.05)
     assert mean_power(measured - truth) < 1.5 * interference / symbols < 0.3 * mean_power(measured - unscaled)
+
+
+@pytest.mark.parametrize("density", [1, 0.5])
+def test_the_nr_grid_costs_ul_wiener_under_2_db(density):
+    load_keras()
+    scores = {}
+    for mode in ("nr", "ideal"):
+        setup = System(channel={"users": 48}, csi_rs={"mode": mode, "density": density})
+        seen, upsampler = sound(generate(setup), setup, 0), make_upsampler("ul-wiener", setup.gnb.panel, setup.grid)
+        estimate = upsampler.estimate(seen.pilots, seen.uplink, seen.noise_var, seen.uplink_noise_var)
+        scores[mode] = nmse_db(estimate, seen.truth)
+    assert scores["nr"] < scores["ideal"] + 2 < -13
 
 
 def test_the_ideal_mode_has_no_prefix():
