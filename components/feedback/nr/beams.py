@@ -94,8 +94,7 @@ class BeamSelection:
         rotations [batch, choice], beams [batch, choice, beam] and coefficients [batch, choice, layer, 2L, subband].
         """
         batch, rank, _, subbands = targets.shape
-        halves = targets.reshape(batch, 2 * rank, self.elements, subbands).swapaxes(1, 2)
-        halves = halves.reshape(batch, self.elements, -1)
+        halves = targets.reshape(batch, -1, self.elements, subbands).swapaxes(1, 2).reshape(batch, self.elements, -1)
         energy = as_reals(halves @ adjoint(halves), 1) @ self._projectors.reshape(-1, 2 * self.elements**2).T
         energy = np.maximum(energy, 0).reshape(batch, -1, self.elements)
         merit = (np.sort(energy)[..., -self.count :] ** np.float32(1.1)).sum(axis=-1)

@@ -144,7 +144,7 @@ def _quantize_amplitudes(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """k^(1), k^(2) and the bitmap. Since the overall gain is free, several shifts of both 3 dB ladders are tried."""
     shift = np.repeat(OFFSETS, 2).reshape(-1, 1, 1, 1, 1)
-    half_step = np.tile(np.float32([0, 0.5]), len(OFFSETS)).reshape(shift.shape)
+    half_step = np.tile(np.array([0, 0.5], np.float32), len(OFFSETS)).reshape(shift.shape)
     steps_down = -2 * np.log2(magnitudes + TINY)
     top = np.where(is_weaker, steps_down, np.inf).min(axis=(0, 1)) + shift
     reference = np.clip(np.rint(top - half_step), 0, 7 - 2 * half_step) + half_step

@@ -1,5 +1,7 @@
 """Every codeword of the Type I single-panel codebook (TS 38.214 5.2.2.2.1), and the UE's search among them."""
 
+from functools import reduce
+
 import numpy as np
 
 from ...arrays import adjoint, power
@@ -94,7 +96,7 @@ class Type1Search:
         effective = self._conjugates[choices].reshape(batch, -1, ports) @ channel
         # The small matrices' axes go first, [eigenvector, layer, ...], so that each step is one long loop.
         effective = np.ascontiguousarray(effective.reshape(-1, rank, rank, subbands).transpose(2, 1, 0, 3))
-        gram = sum(row[:, None] * row.conj() for row in effective)
+        gram = reduce(np.add, (row[:, None] * row.conj() for row in effective))
         rates = -np.log(_mmse(gram)).sum(axis=0)
         return choices, rates.reshape(*choices.shape, -1, subbands)
 

@@ -11,8 +11,8 @@ from .beams import BeamSelection, check_choice, check_panel
 from .fields import FieldReader, subband_order, write_fields
 
 # Tables 5.2.2.2.3-2 and -3.
-WIDEBAND_AMPLITUDES = np.sqrt(np.float32([0, 1 / 64, 1 / 32, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 1]))
-SUBBAND_AMPLITUDES = np.sqrt(np.float32([1 / 2, 1]))
+WIDEBAND_AMPLITUDES = np.sqrt(np.array([0, 1 / 64, 1 / 32, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 1], np.float32))
+SUBBAND_AMPLITUDES = np.sqrt(np.array([1 / 2, 1], np.float32))
 
 
 class Type2Pmi(NamedTuple):

@@ -12,9 +12,9 @@ from .beams import TINY, first_best
 from .type2_report import SUBBAND_AMPLITUDES, WIDEBAND_AMPLITUDES, Type2Format, Type2Pmi
 
 ROTATIONS = 4
-GAINS = np.exp2(np.float32([-1, 0, 1, 2]) / 6)
+GAINS = np.exp2(np.array([-1, 0, 1, 2], np.float32) / 6)
 # Turns of the constellation, in eighths of a circle.
-TURNS = np.float32([-0.6, -0.3, 0, 0.3, 0.6])
+TURNS = np.array([-0.6, -0.3, 0, 0.3, 0.6], np.float32)
 
 
 def search(layout: Type2Format, targets: np.ndarray) -> Type2Pmi:
