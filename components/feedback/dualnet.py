@@ -58,8 +58,8 @@ class DualNetwork(keras.layers.Layer):
 class DualNet(Learned, ChannelCodec):
     """An autoencoder of the beam-delay picture whose decoder mends magnitudes with the uplink's.
 
-    It sends one real in `compression`, in `latent_bits` each. `virtual_pilots` says how many adjacent subcarriers lie
-    at mid-band among pilots 12 apart. `full_dense` gives the paper's dense layers: 6.2 million weights for 32 × 55.
+    It sends one real in `compression`, in `latent_bits` each. With `comb_pilots`, only that many pilots are 12 apart
+    and the rest are virtual. `full_dense` gives the paper's dense layers: 6.2 million weights for 32 × 55.
     """
 
     needs_uplink = True
@@ -71,7 +71,7 @@ class DualNet(Learned, ChannelCodec):
         rx_antennas: int = 1,
         compression: float = 4,
         latent_bits: int = 4,
-        virtual_pilots: int = 0,
+        comb_pilots: int | None = None,
         widths: tuple[int, ...] = (16, 8, 4),
         full_dense: bool = False,
     ) -> None:
@@ -80,18 +80,19 @@ class DualNet(Learned, ChannelCodec):
             raise CsiloopError(
                 f"compression is at least 1 and latent_bits 1 to 12, not {compression} and {latent_bits}"
             )
-        self.compression, self.latent_bits, self.virtual_pilots = compression, int(latent_bits), virtual_pilots
+        self.compression, self.latent_bits, self.comb_pilots = compression, int(latent_bits), comb_pilots
         self.widths, self.full_dense = widths, full_dense
         self.latents = max(1, round(panel.ports * frequencies / compression))
         # Within 1 % of the best range for a uniform quantiser of a unit Gaussian.
         self._range = 1.33 + 0.335 * self.latent_bits
         self._beams = panel.beam_matrix()[beam_order(panel)]
-        self._tones = _pilot_tones(frequencies, virtual_pilots)
+        self._on_comb = int(np.clip(comb_pilots or frequencies, 1, frequencies))
+        self._tones = _pilot_tones(frequencies, self._on_comb)
         self._to_taps = _tap_matrix(self._tones % PILOT_STEP == 0)
         self.adopt(DualNetwork(FactoredDense(panel.ports, frequencies, self.latents, full_dense), widths))
 
     def fits(self) -> dict[str, Any]:
-        sizes = {"compression": self.compression, "virtual_pilots": self.virtual_pilots}
+        sizes = {"compression": self.compression, "virtual_pilots": self.frequencies - self._on_comb}
         return {"panel": str(self.panel), "pilots": self.frequencies} | sizes
 
     @property
@@ -167,14 +168,11 @@ def _passes(count: int) -> list[slice]:
     return [slice(start, start + _REPORTS_PER_PASS) for start in range(0, count, _REPORTS_PER_PASS)]
 
 
-def _pilot_tones(pilots: int, virtual: int) -> np.ndarray:
-    """The subcarriers of a comb over whole resource blocks and of `virtual` more at mid-band: `pilots` in all."""
-    for blocks in range(pilots, 0, -1):
-        first = (PILOT_STEP * blocks - virtual) // 2
-        tones = np.union1d(PILOT_STEP * np.arange(blocks), first + np.arange(virtual))
-        if len(tones) == pilots and first >= 0:
-            return tones
-    raise CsiloopError(f"{pilots} pilots are not one for each resource block and {virtual} virtual ones")
+def _pilot_tones(pilots: int, on_comb: int) -> np.ndarray:
+    """The subcarriers of a comb, and for the rest of `pilots` those between them that are nearest to mid-band."""
+    between = np.flatnonzero(np.arange(PILOT_STEP * pilots) % PILOT_STEP)
+    nearest = np.argsort(np.abs(between - (PILOT_STEP * on_comb - 1) / 2), kind="stable")
+    return np.union1d(PILOT_STEP * np.arange(on_comb), between[nearest[: pilots - on_comb]])
 
 
 def _tap_matrix(on_comb: np.ndarray) -> np.ndarray:
