@@ -120,6 +120,7 @@ def _make(
         if not misfits:
             layer.network.set_weights(stored.weights)
             layer.mark_trained()
+            layer.checkpoint = source
             return layer
         reasons.append(f"{source} was trained for {' and '.join(misfits)}")
     raise NoCheckpointError(name, reasons[0] if reasons else "none is shipped")

@@ -1,6 +1,7 @@
 """What a codec or an upsampler adds in order to be trained and to have checkpoints."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, ClassVar
 
 import keras
@@ -37,6 +38,8 @@ class Learned:
 
     # Whether XLA speeds up a training step. On a CPU it slows convolutions down.
     compiles: ClassVar[bool] = False
+    # Where its weights were read from, which tells a study what users it has seen.
+    checkpoint: str | Path | None = None
 
     def adopt(self: Any, network: keras.layers.Layer) -> None:
         """Takes a built layer as this component's network."""

@@ -9,10 +9,10 @@ from typing import Any
 
 import keras
 import numpy as np
-import psutil
 
 from csiloop.components import CsiloopError
 
+from ..memory import require_memory
 from .descent import Descent, validation_losses
 from .feed import Feed, Inputs
 from .layers import make_layers
@@ -56,11 +56,7 @@ class Trainer:
             describe_split(file) for file in sorted({s.channel.file for s in recipe.systems if s.channel.file})
         ]
         self.progress = Progress()
-        if (needed := self._memory_bytes()) > (memory := psutil.virtual_memory().total):
-            raise CsiloopError(
-                f"the training data needs about {needed / 1e9:,.0f} GB, and this machine has {memory / 1e9:.0f} GB; "
-                "use fewer training_users, validation_users, kept_examples or channel.slots, or a smaller batch"
-            )
+        require_memory("the training data", self._memory_bytes(), fewer="training_users, kept_examples or slots")
 
     def _memory_bytes(self) -> int:
         """An estimate of the memory that the data takes."""

@@ -156,7 +156,7 @@ def test_a_keras_channel_codec_trains_through_its_bits_and_serves_an_upsampler(r
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        ({"training_users": 10**12}, r"needs about [\d,]+ GB"),
+        ({"training_users": 10**12}, "the training data needs about"),
         ({"options.normalised": True}, "did you mean 'normalized'"),
         ({"method": "csiloop.components.upsamplers.linear:Linear"}, "cannot be trained"),
         ({"method": "tiny_models:Affine", "srs.enabled": False}, "needs the uplink"),
