@@ -1,5 +1,6 @@
 """Reading TOML documents (scenarios and recipes), changing their keys, and validating them with one-line errors."""
 
+import re
 import tomllib
 import typing
 from collections.abc import Iterable, Mapping
@@ -17,11 +18,14 @@ Model = TypeVar("Model", bound=BaseModel)
 def read_toml(path: Path) -> Document:
     """Reads UTF-8, with or without a byte-order mark."""
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        text = path.read_text(encoding="utf-8-sig")
+        return tomllib.loads(text)
     except UnicodeDecodeError as error:
         raise CsiloopError(f"{path} is not UTF-8 text; a scenario or recipe is a TOML file saved as UTF-8") from error
     except tomllib.TOMLDecodeError as error:
-        raise CsiloopError(f"{path} is not valid TOML: {error}") from error
+        number = re.search(r"at line (\d+)", str(error))
+        line = f": {text.split(chr(10))[int(number[1]) - 1][:80]!r}" if number else ""
+        raise CsiloopError(f"{path} is not valid TOML: {error}{line}") from error
 
 
 def parse_assignments(assignments: Iterable[str] | None) -> Document:
@@ -80,7 +84,9 @@ def validate(model: type[Model], document: Mapping[str, Any]) -> Model:
     if error["type"] == "value_error":
         raise CsiloopError(f"{key}: {error['ctx']['error']}".removeprefix(": "))
     demand = "should be a table" if error["type"] == "model_type" else error["msg"].removeprefix("Input ")
-    demand = demand.partition(", unable to")[0].replace("a valid tuple", "a list")
+    demand = (
+        demand.partition(", unable to")[0].replace("a valid tuple", "a list").replace("a valid dictionary", "a table")
+    )
     raise CsiloopError(f"{key} {demand}, not {error['input']!r}")
 
 

@@ -10,7 +10,15 @@ import typer
 from csiloop.components import CsiloopError
 
 # Command name -> module, in the order of the help.
-COMMANDS = {"run": "run", "list": "list_", "show": "show", "plot": "plot", "generate": "generate", "import": "import_", "train": "train"}
+COMMANDS = {
+    "run": "run",
+    "list": "list_",
+    "show": "show",
+    "plot": "plot",
+    "generate": "generate",
+    "import": "import_",
+    "train": "train",
+}
 
 app = typer.Typer(
     help="Simulates channel-state feedback in FDD massive MIMO. Start with: csiloop run quickstart",
@@ -25,10 +33,10 @@ for name, module in COMMANDS.items():
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Runs one command and exits. What a user can put right is one line on stderr, and exit status 1."""
-    # A title in any script must not stop a run on a console that cannot show it.
+    # Scenarios are UTF-8, so `csiloop show NAME > file` must be too, whatever the locale.
     for screen in (sys.stdout, sys.stderr):
         if isinstance(screen, io.TextIOWrapper):
-            screen.reconfigure(errors="replace")
+            screen.reconfigure(encoding="utf-8", errors="replace")
     try:
         app(arguments, prog_name="csiloop")
     except (CsiloopError, OSError, MemoryError) as error:

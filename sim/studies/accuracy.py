@@ -8,6 +8,7 @@ import numpy as np
 from csiloop.components.metrics import squared_cosines, squared_error_ratio
 from csiloop.components.precoders import subband_precoders
 
+from ..link.precoding import gnb_modes
 from ..link.spectral_efficiency import spectral_efficiency
 from .scores import Samples, Score
 
@@ -76,8 +77,8 @@ class Similarity(PerReport):
             return subband_precoders(channel, subbands, rank, average)
 
         rank, average = trial.setup.link.rank, trial.setup.scoring.average
-        key = ("true eigenvectors", slot, subbands.tobytes(), rank, average)
-        truth = trial.for_system(key, lambda: eigenvectors(trial.sounding(slot).truth))
+        key = ("true eigenvectors", trial.setup.is_nr, slot, subbands.tobytes(), rank, average)
+        truth = trial.for_block(key, lambda: eigenvectors(trial.sounding(slot).truth))
         if csi.precoders is None:
             return squared_cosines(eigenvectors(csi.held), truth)
         # A chain may report on subbands of its own; each stretch where they overlap the truth's counts once.
@@ -94,6 +95,8 @@ class SpectralEfficiency(PerReport):
     def measure_report(self, trial: "Trial", slot: int, csi: "Csi", metrics: set[str]) -> Measured:
         setup, truth = trial.setup, trial.sounding(slot).truth
         subbands = None if csi.precoders is None else trial.chain.subbands
-        late = trial.for_system("late", lambda: trial.channels.prefix_interference("downlink")) if setup.is_nr else 0.0
-        rates = spectral_efficiency(truth, csi.held, setup.link, subbands, setup.seed, trial.channels.user_ids, late)
+        late = trial.for_block("late", lambda: trial.channels.prefix_interference("downlink")) if setup.is_nr else 0.0
+        link, users = setup.link, trial.channels.user_ids
+        modes = trial.for_chain(("held modes", slot, link.prg, link.rank), lambda: gnb_modes(csi.held, subbands, link))
+        rates = spectral_efficiency(truth, csi.held, link, subbands, setup.seed, users, late, modes)
         yield "spectral_efficiency", rates

@@ -15,16 +15,20 @@ from ..runtime import load_keras
 from .plan import Block, Measured, Plan
 
 _CONNECT_S = 10
+# Left alone, every Dask process wakes 150 times a second to watch itself.
+_NO_SELF_SAMPLING = {"distributed.worker.profile.enabled": False, "distributed.admin.tick.interval": "1s"}
 
 
 @contextmanager
 def dask_client(workers: int | None, scheduler: str | None) -> Iterator[Any]:
     """A client of the scheduler at that address, or of `workers` new processes that listen on loopback only."""
     try:
+        import dask
         from distributed import Client, LocalCluster
     except ImportError as error:
         raise CsiloopError("--workers and --scheduler need Dask: pip install 'csiloop[cluster]'") from error
     with ExitStack() as stack:
+        stack.enter_context(dask.config.set(_NO_SELF_SAMPLING))
         cluster = scheduler or stack.enter_context(
             LocalCluster(
                 n_workers=workers,

@@ -92,7 +92,9 @@ class Methods(Settings):
 
     @property
     def checkpoints(self) -> list[str | Path]:
-        return [method.checkpoint for method in self.methods.values() if method.checkpoint]
+        """Those that are named, and those that ready layers were made from."""
+        sources = (method.checkpoint or getattr(method.name, "checkpoint", None) for method in self.methods.values())
+        return [source for source in sources if isinstance(source, str | Path)]
 
 
 class ChainSettings(Methods):

@@ -41,8 +41,13 @@ class Trial:
         self.setup, self.chain, self.channels = setup, chain, channels
         memo = memo or Memo()
         self._of_system, self._decoded, self._of_chain = map(memo.scope, ("system", "report", "chain"), stages(setup))
+        self._of_block = memo.scope("block")
         # The UE does not see the uplink, so its bits serve every setting of the SRS.
-        self._payloads = memo.scope("block").setdefault(setup.key("csi_rs", "ssb", "codec", "feedback"), {})
+        self._payloads = self._of_block.setdefault(setup.key("csi_rs", "ssb", "codec", "feedback"), {})
+
+    def for_block(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """Computes once for these users."""
+        return _once(self._of_block, key, compute)
 
     def for_system(self, key: Hashable, compute: Callable[[], T]) -> T:
         """Computes once for all chains with these pilots."""

@@ -40,6 +40,7 @@ def test_quickstart_shows_what_the_uplink_wins_back(tmp_path, monkeypatch, capsy
     table = pd.read_csv("results/quickstart/results.csv").query("group == 'all'")
     nmse = table.query("metric == 'nmse_db'").set_index("chain").value
     assert nmse["UL Wiener"] < min(nmse["LMMSE"], nmse["UL Masking"]) - 3 < nmse["Linear"] - 3
+    assert nmse.idxmin() == "Wiener-Net"
     assert f"{nmse['UL Wiener']:.1f} ±" in capsys.readouterr().out
     assert (tmp_path / "results/quickstart/beam-delay.pdf").exists()
 

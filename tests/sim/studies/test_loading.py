@@ -153,3 +153,41 @@ def test_the_reference_has_every_key_and_metric():
 
     reference = (DOCS / "scenarios.md").read_text(encoding="utf-8")
     assert [key for key in (*keys(Scenario), *METRICS) if f"`{key}`" not in reference] == []
+
+
+RICH = {
+    "metrics": ["sgcs"],
+    "baseline": "a",
+    "channel": {"model": "cdl-c", "file": None},
+    "feedback": {"subband_rb": 2},
+    "sweep": {"link.snr_db": [0], "panel": {"one": {"gnb.rows": 1, "chain.a.codec": {"name": "pca-ad"}}}},
+    "chain": [
+        {"name": "a", "codec": {"name": "pca-ad", "components": 1}, "link": {"users": 1}},
+        {"upsampler": {"name": "srcnn", "checkpoint": None}, "sweep": {"csi_rs.density": [1], "codec": ["perfect"]}},
+    ],
+    "figure": [{"metric": "sgcs", "x": "bits", "where": {"chain": "a"}}],
+}
+ODD = (3, "x", "", True, [], [[1]], ["x"], {}, {"x": {"y": 1}})
+
+
+def mangled(node):
+    """Every copy of a document with one value replaced by one of another type."""
+    yield from ODD
+    if isinstance(node, dict):
+        yield from (node | {key: odd} for key, value in node.items() for odd in mangled(value))
+    elif isinstance(node, list):
+        yield from ([*node[:at], odd, *node[at + 1 :]] for at, value in enumerate(node) for odd in mangled(value))
+
+
+def test_a_value_of_the_wrong_type_anywhere_is_refused_in_one_line_or_understood():
+    keys = ("chain", "sweep", "figure", "codec", "channel", "channel.file", "chain.a.codec", "chain.a.sweep", "sweep.x")
+    attempts = [(document, {}) for document in mangled(RICH) if isinstance(document, dict)]
+    attempts += [(RICH, {key: odd}) for key in (*keys, "metrics", "chain.a.link", "seed.x") for odd in ODD]
+    refusals = []
+    for document, overrides in attempts:
+        try:
+            load_scenario(document, overrides)
+        except CsiloopError as error:
+            refusals.append(str(error))
+    assert load_scenario(RICH).chain[0].name == "a"
+    assert len(refusals) > len(attempts) / 2 and not any("\n" in refusal for refusal in refusals)

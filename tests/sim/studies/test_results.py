@@ -71,12 +71,14 @@ def test_figures_place_every_swept_key_and_average_nothing(small):
     chains = [{"codec": "pca-ev", "sweep": {"codec.components": [1, 2]}}, {"codec": "type1"}, {"genie": True}]
     figures = [
         {"name": "bits", "metric": "spectral_efficiency", "x": "bits", "log_x": True},
+        {"name": "two", "metric": "sgcs", "x": ["bits", "gcs"], "where": {"link.snr_db": 0}},
         {"name": "snr", "metric": "spectral_efficiency", "relative": True},
     ]
     results, _ = run_study(small(chain=chains, sweep={"link.snr_db": [0, 10]}, figure=figures, baseline="type1"))
-    by_bits, by_snr = (lay_out(results, figure) for figure in results.scenario.figure)
+    by_bits, by_two, by_snr = (lay_out(results, figure) for figure in results.scenario.figure)
     assert [(place, len(rows)) for place, rows in by_bits.panels()] == [({"link.snr_db": snr}, 4) for snr in (0, 10)]
     assert set(by_bits.frame.series) == {"pca-ev", "type1", "genie"}
-    assert by_snr.x == "link.snr_db" and by_snr.frame.series.nunique() == 3
+    assert [rows.x.max() for _, rows in by_two.panels()] == pytest.approx([results.table.bits.max(), 1])
+    assert set(by_snr.frame.x_key) == {"link.snr_db"} and by_snr.frame.series.nunique() == 3
     assert by_snr.frame.value.tolist() == by_snr.frame.percent.tolist()
     assert render(results, results.scenario.figure[0], ("png",))["png"].startswith(b"\x89PNG")

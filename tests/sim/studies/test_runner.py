@@ -1,11 +1,13 @@
 import shlex
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 
 from csiloop.components import CsiloopError, Panel, make_codec, make_upsampler
+from csiloop.components.checkpoint import read_checkpoint
 from csiloop.components.metrics import nmse_db, sgcs
 from csiloop.components.precoders import subband_precoders
 from csiloop.sim import generate, load_scenario, run
@@ -14,6 +16,7 @@ from csiloop.sim.signals.sounding import sound
 from csiloop.sim.studies import chain, metrics
 from csiloop.sim.studies.runner import run_study
 from csiloop.sim.studies.scores import Ratio, Score, Stop
+from csiloop.sim.training.users import describe_split
 
 PCA = {"name": "pca-ad", "components": 2}
 
@@ -165,3 +168,25 @@ def test_a_channel_file_replaces_the_system_and_misfits_are_skipped(small, pick,
     assert pick(results.table, "nmse_db")[["value", "samples"]].tolist() == pytest.approx([drawn.value, 12], abs=1e-3)
     with pytest.raises(CsiloopError, match="the channel file decides"):
         load_scenario("upsamplers", {"channel.file": file, "gnb.rows": 2})
+
+
+@pytest.mark.parametrize("as_layer", [False, True])
+def test_users_that_a_checkpoint_was_trained_on_are_never_scored(small, pick, tmp_path, as_layer):
+    scenario = small({"channel.users": 30, "csi_rs.snr_db": np.inf}, metrics=["nmse_db"])
+    file, checkpoint = save_channels(scenario, tmp_path / "drop.h5"), tmp_path / "mine.npz"
+    with open(checkpoint, "wb") as stream:
+        replace(read_checkpoint("wiener-net"), training={"files": [describe_split(file)]}).write(stream)
+    panel, grid = scenario.gnb.panel, scenario.grid
+    mine = (
+        make_upsampler("wiener-net", panel, grid, checkpoint)
+        if as_layer
+        else {"name": "wiener-net", "checkpoint": checkpoint}
+    )
+    scenario = scenario.with_chain("mine", upsampler=mine)
+    table = run(load_scenario(scenario, {"channel.file": file}))
+    truth = generate(scenario)[27:].response()[:, 0]
+    held_out = nmse_db(make_upsampler("linear", panel, grid).estimate(truth[..., ::12]), truth)
+    assert pick(table, "nmse_db", chain="linear").value == pytest.approx(held_out, abs=1e-3)
+    assert pick(table, "nmse_db", chain="mine").samples == 3
+    with pytest.raises(CsiloopError, match="trained on these very users"):
+        run(scenario)
