@@ -97,9 +97,10 @@ def _make(
 ) -> Any:
     from .learned import Learned
 
-    cls, method = method_class(kind, name), method_name(name)
+    cls: Any = method_class(kind, name)
+    method = method_name(name)
     check_options(name, cls, options)
-    if not issubclass(cls, Learned):
+    if Learned not in cls.__mro__:
         if checkpoint is not None:
             raise CsiloopError(f"{method} has no weights, so it takes no checkpoint")
         return cls(*system, **options)

@@ -33,7 +33,7 @@ def numpy_upsampler(function: Function) -> type[Upsampler]:
         _keep(self, options | given)
 
     def upsample(self: Any, observation: Observation) -> np.ndarray:
-        arrays = {name: None if x is None else to_numpy(x) for name, x in observation._asdict().items()}
+        arrays: dict[str, Any] = {name: None if x is None else to_numpy(x) for name, x in observation._asdict().items()}
         return _call(function, arrays["pilots"], arrays | self.arguments | {"panel": self.panel, "grid": self.grid})
 
     members = {"upsample": upsample, "needs_uplink": "uplink" in inspect.signature(function).parameters}

@@ -5,6 +5,7 @@ another their code is swapped for a copy in which every operator and call report
 """
 
 import ast
+import copy
 import functools
 import gc
 import linecache
@@ -50,7 +51,7 @@ def count_operations(*runs: Callable[[], Any]) -> list[Tally]:
     """A tally for each run. The first is rehearsed, to fill its caches and find the code that all go through."""
     with _one_at_a_time:
         counting = {code: _counting_copies(code.co_filename).get(code) for code in _executed_code(runs[0])}
-        without_source = {code.co_qualname for code, copy in counting.items() if copy is None}
+        without_source = {code.co_qualname for code, rewritten in counting.items() if rewritten is None}
         tallies = [Tally(uncounted=set(without_source)) for _ in runs]
         originals = {f: f.__code__ for f in gc.get_referrers(*counting) if isinstance(f, FunctionType)}
         try:
@@ -163,7 +164,8 @@ class _Rewriter(ast.NodeTransformer):
             target.value = once("__target__", target.value)
         if isinstance(target, ast.Subscript):
             target.slice = once("__place__", ast.Subscript(_hook("index"), target.slice, ast.Load()))
-        old = type(target)(**(dict(ast.iter_fields(target)) | {"ctx": ast.Load()}))
+        old = copy.copy(target)
+        old.ctx = ast.Load()
         new = _operation(f"i{_OPERATORS[type(node.op)].rstrip('_')}", old, node.value)
         return [*steps, ast.Assign([target], new)]
 

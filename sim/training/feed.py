@@ -112,7 +112,8 @@ class Feed:
     def _sound(self, users: Channels, rng: np.random.Generator) -> Example:
         system, layer = self.system, self.layer
         if system.delay_stretch and isinstance(users, PathChannels):
-            users = stretched(users, np.exp(rng.uniform(*np.log(system.delay_stretch), len(users))))
+            lowest, highest = np.log(system.delay_stretch)
+            users = stretched(users, np.exp(rng.uniform(lowest, highest, len(users))))
         noisy = rng.random(len(users)) >= system.noiseless_share
         noise = [
             (noisy * 10 ** (-0.1 * (rng.uniform(*bounds, len(users)) if bounds else fixed))).astype(np.float32)

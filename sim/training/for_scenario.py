@@ -60,7 +60,7 @@ def plan_for_scenario(method: Any, source: ScenarioSource, overrides: Mapping[st
     document = _shipped_pace(import_path(method))
     checkpoint_key = None
     if uses:
-        case, kind = min(uses, key=lambda use: _distance(*use, for_recipe | for_system))
+        case, kind = min(uses, key=lambda use: _distance(use[0], use[1], for_recipe | for_system))
         cell, checkpoint_key = case.setup, f"chain.{case.chain}.{kind}.checkpoint"
         document["options"] = document.get("options", {}) | getattr(case.setup, kind).options
 
