@@ -28,6 +28,12 @@ def subband_precoders(
     return np.moveaxis(right_singular_vectors(rows, rank), 1, -1).swapaxes(1, 2)
 
 
+def orthonormal_layers(precoders: np.ndarray) -> np.ndarray:
+    """The nearest orthonormal precoders, [batch, layer, port, subband]."""
+    left, _, right = np.linalg.svd(precoders.transpose(0, 3, 1, 2), full_matrices=False)
+    return (left @ right).transpose(0, 2, 3, 1)
+
+
 def right_singular_vectors(rows: np.ndarray, count: int) -> np.ndarray:
     """The strongest `count`, from the smaller Gram matrix: [..., row, column] -> [..., column, count]."""
     if rows.shape[-2] >= rows.shape[-1]:

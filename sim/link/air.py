@@ -28,7 +28,8 @@ class Air:
     def on_table_tones(self, precoders: np.ndarray) -> np.ndarray:
         """What arrives in every slot, [group · report, user, rx, sender, layer, slot, table tone]."""
         precoders = self._in_band(precoders)[:, :, TABLE_TONES if self.width == 1 else slice(None)]
-        return self._table_channel.through(precoders.reshape(-1, *precoders.shape[2:]))
+        arrived = [channel.through(precoders[:, report]) for report, channel in enumerate(self._table_channels)]
+        return np.stack(arrived, axis=1).reshape(-1, *arrived[0].shape[1:])
 
     def on_all_tones(self, precoders: np.ndarray, group: int, report: int) -> np.ndarray:
         """What arrives in one group under one report, [slot, user, rx, sender, layer, subcarrier]."""
@@ -46,11 +47,10 @@ class Air:
         return 10 ** (-snr_db / 10) + np.maximum(leaked.real, 0)
 
     @cached_property
-    def _table_channel(self) -> PrgChannel:
-        slots = self.timeline.slots
-        channel = self._channels.response("downlink", np.arange(self.timeline.band)[TABLE_TONES], slots.ravel())
-        channel = channel.reshape(-1, self.users, *slots.shape, *channel.shape[2:]).swapaxes(1, 2)
-        return PrgChannel(channel.reshape(-1, *channel.shape[2:]), -(-self.width // TONE_STEP))
+    def _table_channels(self) -> list[PrgChannel]:
+        tones, width = np.arange(self.timeline.band)[TABLE_TONES], -(-self.width // TONE_STEP)
+        by_report = (self._channels.response("downlink", tones, slots) for slots in self.timeline.slots)
+        return [PrgChannel(channel.reshape(-1, self.users, *channel.shape[1:]), width) for channel in by_report]
 
     def _in_band(self, precoders: np.ndarray) -> np.ndarray:
         return precoders[:, :, : -(-self.timeline.band // self.width)]

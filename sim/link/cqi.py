@@ -22,7 +22,7 @@ def assumed_gains(pilots: np.ndarray, precoders: np.ndarray) -> np.ndarray:
 
     `pilots` is [user, rx, port, pilot], and `precoders` [user, layer, port, pilot] have unit norm.
     """
-    effective = np.vecdot(precoders.conj()[:, None], pilots[:, :, None], axis=-2).transpose(1, 2, 0, 3)
+    effective = (np.moveaxis(pilots, 3, 1) @ precoders.transpose(0, 3, 2, 1)).transpose(2, 3, 0, 1)
     return product(hermitian(effective), effective) / precoders.shape[1]
 
 

@@ -84,7 +84,7 @@ def _filter_errors(pairs: np.ndarray, noise_var: np.ndarray | float, present: fl
     count = pairs.shape[-1]
     basis, strengths, _ = _wiener_factors(0, count * PAIR_STEP)
     covariance = (adjoint(pairs) @ pairs).real / pairs.shape[-2]
-    energies = np.tensordot(covariance, basis[:, :, None] * basis[:, None], [(-2, -1), (1, 2)]) - present
+    energies = np.tensordot(covariance, basis[:, :, None] * basis[:, None], ((-2, -1), (1, 2))) - present
     strength = np.maximum(energies[..., 0, :].mean(axis=-1), present / 10 + 1e-20)
     noise = np.asarray(noise_var)[..., None, None]
     kept = 1 - noise / (strength[..., None, None] * strengths + noise)

@@ -50,10 +50,11 @@ def send_slot(
 
     grid = np.empty((sum(ranks), DMRS_SYMBOLS + symbols, band), np.complex64)
     grid[:, :DMRS_SYMBOLS] = dmrs.port_patterns(band)[: len(grid)] * sequence
-    payloads, scramblers = [], []
+    payloads: list[int] = []
+    scramblers: list[np.ndarray] = []
     for code, own, rng in zip(formats, ports, rngs, strict=True):
         payloads.append(int(rng.integers(len(code.codewords))))
-        scramblers.append(rng.integers(2, size=code.codewords.shape[1], dtype=bool))
+        scramblers.append(rng.integers(2, size=(len(code.codewords[0]),), dtype=np.bool_))
         data = modulate(code.codewords[payloads[-1]] ^ scramblers[-1], code.bits_per_symbol)
         grid[own, DMRS_SYMBOLS:] = data.reshape(symbols, band, -1).transpose(2, 0, 1)
 

@@ -7,7 +7,7 @@ user's covariance in that PRG as far as the gNB knows it. Their scale means noth
 import numpy as np
 
 from csiloop.components.arrays import adjoint, phasor, power, rms
-from csiloop.components.precoders import right_singular_vectors
+from csiloop.components.precoders import orthonormal_layers, right_singular_vectors
 
 from ..seeding import complex_normal, stream
 from .settings import SUBCARRIERS_PER_RB, LinkSettings
@@ -57,15 +57,8 @@ def _channel_modes(channel: np.ndarray, width: int, count: int) -> np.ndarray:
     return adjoint(vectors[..., strongest] * np.sqrt(np.maximum(powers[..., None, strongest], 0)))
 
 
-def orthonormal_layers(precoders: np.ndarray) -> np.ndarray:
-    """The nearest orthonormal precoders, [user, layer, port, subband]. Codecs that code layers apart gain by it."""
-    if precoders.shape[1] == 1:
-        return precoders
-    left, _, right = np.linalg.svd(precoders.transpose(0, 3, 1, 2), full_matrices=False)
-    return (left @ right).transpose(0, 2, 3, 1)
-
-
 def _precoder_modes(precoders: np.ndarray, subbands: np.ndarray, width: int) -> np.ndarray:
+    # Any gNB can orthogonalise for free, so no codec is credited for doing it.
     rows = orthonormal_layers(precoders).conj().transpose(0, 3, 1, 2)
     overlap = in_blocks(np.equal.outer(np.arange(rows.shape[1]), subbands), width).sum(axis=-1).T
     reach = (overlap > 0).sum(axis=1).max()

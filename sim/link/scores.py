@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING, ClassVar
 import numpy as np
 
 from csiloop.components import CsiloopError
+from csiloop.components.precoders import orthonormal_layers
 
 from ..studies.chain import Csi, on_common_subcarriers, ue_precoders
 from ..studies.scores import Ratio, Samples, Score, Stop
-from .precoding import gnb_modes, orthonormal_layers, random_modes, unit_rows
+from .precoding import gnb_modes, random_modes, unit_rows
 from .settings import DMRS_PORTS
 from .timeline import Timeline
 

@@ -50,9 +50,9 @@ class Delivery(NamedTuple):
 class _Plan:
     """One limit on the users served. Arrays begin [group, report]; a place is a position in the schedule."""
 
+    precoders: np.ndarray  # [..., prg, place, layer, port]
     users: np.ndarray  # [..., place]
     ranks: np.ndarray  # [..., place]
-    precoders: np.ndarray  # [..., prg, place, layer, port]
     noise_vars: np.ndarray  # [..., place]
     margins_db: np.ndarray  # [..., place, mcs]
     payload_bits: np.ndarray  # [..., place, mcs]
@@ -107,11 +107,7 @@ def _plan(air: Air, modes: np.ndarray, schedule: Schedule, link: LinkSettings) -
         payload_bits[some] = table.sizes.payload_bits
         blers[some] = table.bler(np.concatenate(list(sinrs[:rank, some]), axis=-1))
     shannon_bits = elements * np.log2(1 + sinrs).mean(axis=-1).sum(axis=(0, -1))
-    return _Plan(
-        *map(by_group, (users, ranks)),
-        precoders,
-        *map(by_group, (noise_vars, margins_db, payload_bits, blers, shannon_bits)),
-    )
+    return _Plan(precoders, *map(by_group, (users, ranks, noise_vars, margins_db, payload_bits, blers, shannon_bits)))
 
 
 def _by_tables(

@@ -64,6 +64,14 @@ def test_a_lone_user_at_a_high_snr_gets_the_peak_rate_net_of_overheads():
     assert study(CHAINS[:1], keys).value["throughput_mbps", "perfect"] == pytest.approx(21.504 * (1 - 32 / 600))
 
 
+def test_rich_channels_carry_up_to_four_layers():
+    keys = {"link.snr_db": 25, "channel.users": 2, "channel.model": "cdl-b", "ue.antennas": 4}
+    results = study(CHAINS[:2], keys, {"link.rank": [1, 2, 3, 4]}, ("throughput_mbps", "reported_rank")).value
+    for chain in ("perfect", "etype2"):
+        assert results["throughput_mbps", chain, 4] > 2 * results["throughput_mbps", chain, 1]
+    assert results["reported_rank", "perfect"].tolist() == pytest.approx([1, 2, 3, 4], abs=0.5)
+
+
 def test_stale_reports_cost_throughput():
     keys = {"link.users": 4, "channel.speed_kmh": 30, "channel.slots": 50, "channel.users": 8}
     delivered = study(CHAINS[:1], keys, {"link.report_delay_ms": [0, 10]}).value["throughput_mbps", "perfect"]
