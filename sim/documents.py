@@ -61,7 +61,7 @@ def with_key(document: Mapping[str, Any], key: str, value: Any) -> Document:
 
 def flatten(table: Mapping[str, Any], prefix: str = "") -> Document:
     """Nested tables as {dotted key: value}."""
-    flat = {}
+    flat: Document = {}
     for key, value in table.items():
         flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {prefix + key: value}
     return flat

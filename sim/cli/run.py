@@ -1,5 +1,6 @@
 """`csiloop run`."""
 
+import shutil
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -47,6 +48,7 @@ def command(
 
 def _print_table(results: "Results") -> None:
     from rich import box
+    from rich.cells import cell_len
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
@@ -55,14 +57,23 @@ def _print_table(results: "Results") -> None:
 
     overall = results.table[results.table["group"] == "all"]
     header, *rows = summarize(overall, results.keys)
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    for index, name in enumerate(header):
-        width = max(map(len, [*name.split(), *(row[index] for row in rows[:_MOST_ROWS])]))
-        table.add_column(Text(name), justify="right" if index else "left", width=width)
-    for row in rows[:_MOST_ROWS]:
-        table.add_row(*map(Text, row))
-    # A table that is too wide is better wrapped by the terminal than cut.
-    console = Console(width=sum(column.width + 3 for column in table.columns if column.width), soft_wrap=False)
-    console.print(Text(results.scenario.title, style="bold"), table, sep="\n")
-    more = f" results.csv has {len(rows) - _MOST_ROWS} more rows like these." if len(rows) > _MOST_ROWS else ""
+    shown = rows[:_MOST_ROWS]
+    widths = [max(map(cell_len, [*name.split(), *cells])) for name, *cells in zip(header, *shown, strict=True)]
+    labels = list(range(header.index("Bits") + 1))
+    # Metrics that do not fit across the terminal go on in another table.
+    parts, room = [[*labels]], shutil.get_terminal_size((120, 0)).columns
+    for column in range(len(labels), len(header)):
+        if len(parts[-1]) > len(labels) and sum(widths[index] + 2 for index in (*parts[-1], column)) > room:
+            parts.append([*labels])
+        parts[-1].append(column)
+    console = Console(width=sum(widths) + 3 * len(widths))
+    console.print(Text(results.scenario.title, style="bold"), soft_wrap=True)
+    for part in parts:
+        table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+        for index in part:
+            table.add_column(Text(header[index]), justify="right" if index else "left", width=widths[index])
+        for row in shown:
+            table.add_row(*(Text(row[index]) for index in part))
+        console.print(table)
+    more = f" results.csv has {len(rows) - len(shown)} more like these." if len(rows) > len(shown) else ""
     print(f"Means over {overall['samples'].max():,} users, with 95 % intervals.{more}")

@@ -2,7 +2,7 @@
 
 import itertools
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +26,8 @@ NO_PHASE = "reports precoders, which have no phase across subbands"
 class Case:
     """`point` and `own_point` give the value or variant of each key that the scenario and the chain sweep.
 
-    `changes` are the system keys that they and the chain set. `metrics` is None where the defaults apply.
+    `changes` are the system keys that they and the chain set. `metrics` is None where the defaults apply,
+    and `unmeasurable` are those that were skipped.
     """
 
     chain: str
@@ -35,6 +36,7 @@ class Case:
     changes: dict[str, Any]
     setup: Setup
     metrics: tuple[str, ...] | None
+    unmeasurable: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         return describe(self.chain, self.point | self.own_point)
@@ -43,36 +45,34 @@ class Case:
         """Its metrics, given what its codec reports; refuses a chain that makes no sense."""
         if reason := self.setup.file_refusal(reports, self.setup.upsampler is not None):
             raise CsiloopError(reason)
-        applies = [name for name, metric in METRICS.items() if reports == "channel" or not metric.needs_channel]
+        applies = {name for name, metric in METRICS.items() if reports == "channel" or not metric.needs_channel}
         if reports == "precoders" and self.setup.codec:
             if self.setup.upsampler:
                 raise CsiloopError(f"{self.setup.codec.label} {NO_PHASE}, so they cannot be upsampled in delay")
-            for name in set(self.metrics or ()) - set(applies):
+            for name in set(self.metrics or ()) - applies:
                 raise CsiloopError(f"{self.setup.codec.label} {NO_PHASE}, so it has no {name}; change its metrics")
-        return self.metrics or tuple(name for name in DEFAULT_METRICS if name in applies)
+        return tuple(name for name in self.metrics or DEFAULT_METRICS if name in applies - set(self.unmeasurable))
 
 
 class Misfits:
-    """Decides the fate of cases that cannot run: refused, or skipped with their reasons."""
+    """Decides the fate of what cannot run: refused, or skipped with its reason."""
 
     def __init__(self, scenario: Scenario) -> None:
         self.skip = scenario.skip_misfits
-        self.reasons: dict[tuple[str, str], list[str]] = {}
+        self.skipped: dict[str, dict[str, None]] = {}
 
-    def add(self, chain: str, case: str, error: CsiloopError) -> None:
+    def add(self, subject: str, case: str, error: CsiloopError) -> None:
+        """`subject` names the chain or the metric that the case loses."""
         if not self.skip:
             raise CsiloopError(f"{case}: {error}") from error
-        self.reasons.setdefault((chain, str(error)), []).append(case)
+        self.skipped.setdefault(str(error), {})[subject] = None
 
     def require_some(self, cases: list[Case]) -> None:
-        for (chain, reason), _ in () if cases else self.reasons.items():
-            raise CsiloopError(f"no chain can run; {chain!r}, for one: {reason}")
+        if self.skipped and not cases:
+            raise CsiloopError(f"nothing is left to run. {self.notes()[0]}")
 
     def notes(self) -> list[str]:
-        return [
-            f"Skipped {cases[0] if len(cases) == 1 else f'chain {chain!r} at {len(cases)} points'}: {reason}"
-            for (chain, reason), cases in self.reasons.items()
-        ]
+        return [f"Skipped {', '.join(subjects)}: {reason}" for reason, subjects in self.skipped.items()]
 
 
 def describe(chain: str, point: dict[str, Any]) -> str:
@@ -120,7 +120,8 @@ def expand(scenario: Scenario) -> tuple[list[Case], Misfits]:
     """The cases that can run, as far as the catalogue tells, and those that were skipped."""
     _check_names(scenario)
     document = scenario.model_dump(exclude_unset=True)
-    cases, misfits = [], Misfits(scenario)
+    cases: list[Case] = []
+    misfits = Misfits(scenario)
     for point, changes in points(scenario.sweep):
         at_point = changed(document, changes)
         for chain in at_point.get("chain", []):
@@ -129,9 +130,10 @@ def expand(scenario: Scenario) -> tuple[list[Case], Misfits]:
                     setup, own_keys, metrics = _resolve(scenario, at_point, chain, own_changes)
                     case = Case(chain["name"], point, own_point, changes | own_keys, setup, metrics)
                     _check(case)
-                    cases.append(case)
                 except CsiloopError as error:
-                    misfits.add(chain["name"], describe(chain["name"], point | own_point), error)
+                    misfits.add(repr(chain["name"]), describe(chain["name"], point | own_point), error)
+                else:
+                    cases += filter(None, [_with_measurable_metrics(case, misfits)])
     misfits.require_some(cases)
     return cases, misfits
 
@@ -199,13 +201,27 @@ def _check(case: Case) -> None:
             raise unknown_name(kind, method.name, CODECS if kind == "codec" else UPSAMPLERS)
     for checkpoint in setup.checkpoints:
         read_checkpoint(checkpoint, with_weights=False)
+    if codec := built_in("codec", setup.codec and setup.codec.name):
+        case.scored(codec.reports)
     most = min(setup.ue.antennas, setup.gnb.panel.ports)
     if setup.link.rank > most:
         raise CsiloopError(f"link.rank = {setup.link.rank} needs as many UE antennas and gNB ports, not {most}")
-    codec = built_in("codec", setup.codec and setup.codec.name)
-    # What a user's own codec reports is known only once it is loaded.
-    metrics = case.scored(codec.reports if codec else "channel") if codec or setup.genie else case.metrics or ()
-    for score in dict.fromkeys(map(score_of, metrics)):
-        score.check(setup)
-        if score.group(setup) > setup.channel.users:
-            raise CsiloopError(f"{setup.channel.users} users are too few to serve {score.group(setup)} together")
+
+
+def _with_measurable_metrics(case: Case, misfits: Misfits) -> Case | None:
+    """The case without the metrics that its setup cannot give, or None if that leaves none."""
+    setup = case.setup
+    wanted = case.metrics or DEFAULT_METRICS
+    kept = []
+    for metric in wanted:
+        score = score_of(metric)
+        try:
+            score.check(setup)
+            if (group := score.group(setup)) > setup.channel.users:
+                raise CsiloopError(f"serving {group} users together needs as many, not {setup.channel.users}")
+            kept.append(metric)
+        except CsiloopError as error:
+            misfits.add(metric, str(case), error)
+    if len(kept) == len(wanted):
+        return case
+    return replace(case, unmeasurable=tuple(set(wanted) - set(kept))) if kept else None

@@ -97,7 +97,7 @@ class FeedbackChain:
 
     @property
     def upsampler(self) -> "Upsampler | None":
-        return self.setup.upsampler and self._layer("upsampler", self.setup.upsampler, self.grid)
+        return self._layer("upsampler", self.setup.upsampler, self.grid) if self.setup.upsampler else None
 
     @property
     def needs_uplink(self) -> bool:

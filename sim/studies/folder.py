@@ -84,10 +84,17 @@ def _why_taken(folder: RunFolder, scenario: Scenario, reuse: bool) -> str | None
     try:
         record = read_record(folder.path)
     except CsiloopError:
-        figures = [f"{figure.name}.{kind}" for figure in figures_of(scenario) for kind in ("png", "pdf", "csv")]
-        names = (TABLE, RECORD, SCENARIO, DIFFERENCES, REPORT, *figures)
-        return next((f"already holds {name}" for name in names if (folder.path / name).exists()), None)
+        return _clash(folder.path, scenario, RECORD)
+    # A run that failed before its first block has left nothing to lose.
+    if not record["finished"] and not folder.has_block(0):
+        return _clash(folder.path, scenario)
     if record["fingerprint"] != folder.fingerprint:
         kind = "the results" if record["finished"] else "an unfinished run"
         return f"holds {kind} of another scenario, or of other code, weights or channels"
     return "already holds results" if record["finished"] and not reuse else None
+
+
+def _clash(path: Path, scenario: Scenario, *also: str) -> str | None:
+    figures = [f"{figure.name}.{kind}" for figure in figures_of(scenario) for kind in ("png", "pdf", "csv")]
+    names = (TABLE, SCENARIO, DIFFERENCES, REPORT, *figures, *also)
+    return next((f"already holds {name}" for name in names if (path / name).exists()), None)

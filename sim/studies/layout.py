@@ -128,7 +128,7 @@ def _default_x(results: Results, figure: FigureSettings) -> str:
         return "chain" if "group" in placed else "group"
     lists = [key for key, values in results.scenario.sweep.items() if isinstance(values, list) and len(values) > 1]
     candidates = [METRICS[figure.metric[0]].axis, *lists]
-    return next((key for key in candidates if key in results.table and key not in placed), "bits")
+    return next((key for key in candidates if key and key in results.table and key not in placed), "bits")
 
 
 def _rows_of(results: Results, metrics: tuple[str, ...]) -> pd.DataFrame:

@@ -12,8 +12,8 @@ from .metrics import METRICS, in_decibels
 from .plan import Block, Measured, Plan
 from .statistics import Estimate, Tally
 
-DIFFERENCE_COLUMNS = (*COLUMNS, "baseline", "percent", "percent_low", "percent_high")
-_INTERVAL = ("value", "ci_low", "ci_high")
+_PERCENT: tuple[str, ...] = ("percent", "percent_low", "percent_high")
+_INTERVAL: tuple[str, ...] = ("value", "ci_low", "ci_high")
 
 
 class Ledger:
@@ -41,7 +41,7 @@ class Ledger:
 
     def table(self, keys: list[str]) -> pd.DataFrame:
         """The results, with a column for each of the swept `keys`."""
-        rows = []
+        rows: list[dict[str, Any]] = []
         for case, jobs in self.plan.cases.items():
             for name, number in jobs.items():
                 if tally := self._tallies.get((number, name)):
@@ -64,9 +64,9 @@ class Ledger:
                 theirs = self._tallies.get((self.plan.cases[base].get(name, -1), name))
                 if ours and theirs and ours.pairs_with(theirs):
                     plain, percent = ours.versus(theirs, in_decibels(name))
-                    estimates = {_INTERVAL: plain, DIFFERENCE_COLUMNS[-3:]: percent}
+                    estimates = {_INTERVAL: plain, _PERCENT: percent}
                     rows += [row | {"baseline": base.chain} for row in self._rows(case, name, ours, estimates)]
-        return _frame(rows, [*DIFFERENCE_COLUMNS, *keys])
+        return _frame(rows, [*COLUMNS, "baseline", *_PERCENT, *keys])
 
     def _users_needed(self, number: int, measured: Measured) -> int | None:
         """Where a job stops within this block, if it does. It is cut at a group, so block sizes do not matter."""
@@ -77,7 +77,7 @@ class Ledger:
         before = self._tallies.get((number, stop.metric), Tally(group))
         ends = np.arange(group, samples.shape[1] + 1, group)
         counts = before.count + samples[0].sum(axis=1).cumsum()[ends - 1]
-        enough = ends[(counts >= stop.count) & (before.users[0] + ends >= stop.min_users)]
+        enough = ends[(counts >= stop.events) & (before.users[0] + ends >= stop.min_users)]
         if not len(enough):
             return None
         self.done.add(number)

@@ -69,7 +69,7 @@ class Plan:
             try:
                 self.cases[case] = self._add(case)
             except CsiloopError as error:
-                misfits.add(case.chain, str(case), _with_training_command(error, scenario, case))
+                misfits.add(repr(case.chain), str(case), _with_training_command(error, scenario, case))
         misfits.require_some(list(self.cases))
         self.notes = misfits.notes()
         deployments: dict[str, list[int]] = {}

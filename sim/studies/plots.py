@@ -38,7 +38,7 @@ def render(results: Results, figure: FigureSettings, formats: tuple[str, ...] = 
         if figure.kind == "beam-delay":
             canvas = _pictures(results.pictures[figure.name]) if figure.name in results.pictures else None
         else:
-            canvas = (layout := lay_out(results, figure)) and _chart(layout, figure, results)
+            canvas = _chart(layout, figure, results) if (layout := lay_out(results, figure)) else None
         if not canvas:
             return {}
         if figure.title:
@@ -220,7 +220,7 @@ def _bars(ax: Axes, frame: pd.DataFrame, styles: Styles) -> dict[str, Any]:
         look = {"color": style["color"], "hatch": _HATCHES[style["linestyle"]], "edgecolor": "white", "linewidth": 0.4}
         handles[label] = ax.bar(points["x"], points["value"], width, yerr=_errors(points), error_kw={"lw": 0.7}, **look)
         if len(frame) <= 12:
-            ax.bar_label(handles[label], map(_short_number, points["value"]), fontsize=7, padding=2)
+            ax.bar_label(handles[label], points["value"].map(_short_number), fontsize=7, padding=2)
     ax.grid(axis="x", visible=False)
     ax.margins(y=0.08)
     return handles

@@ -17,10 +17,10 @@ class Ratio(NamedTuple):
 
 
 class Stop(NamedTuple):
-    """Ends at the first group of users where `metric`'s numerators sum to `count`, but not before `min_users`."""
+    """Ends at the first group of users where `metric`'s numerators sum to `events`, but not before `min_users`."""
 
     metric: str
-    count: float
+    events: float
     min_users: int = 1
 
 

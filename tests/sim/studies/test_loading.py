@@ -1,4 +1,5 @@
 import re
+import tomllib
 from pathlib import Path
 
 import numpy as np
@@ -33,7 +34,9 @@ def test_built_in_scenarios_fit_their_checkpoints_and_read_back_when_resolved(na
     assert scenario.title and not scenario.skip_misfits
     assert {case.chain for case in Plan(scenario).cases} == {chain.name for chain in scenario.chain}
     (tmp_path / "again.toml").write_text(resolved_toml(scenario), encoding="utf-8")
-    assert resolved_toml(load_scenario(tmp_path / "again.toml")) == resolved_toml(scenario)
+    assert tomllib.loads(resolved_toml(load_scenario(tmp_path / "again.toml"))) == tomllib.loads(
+        resolved_toml(scenario)
+    )
 
 
 @pytest.mark.parametrize(
@@ -85,7 +88,7 @@ def test_files_as_people_save_them(saved, tmp_path):
         ({"metrics": ["nmse"]}, "did you mean 'nmse_db'"),
         ({"baseline": "linaer"}, "did you mean 'linear'"),
         ({"link": {"rank": 2}}, "link.rank = 2 needs"),
-        ({"link": {"users": 4}, "channel": {"users": 3}}, "too few"),
+        ({"link": {"users": 4}, "channel": {"users": 3}}, "serving 4 users together"),
         ({"figure": [{"metric": "nmse_db", "x": "snr"}]}, "figure 'nmse_db': unknown x 'snr'"),
         ({"figure": [{"metric": "sgcs", "where": {"chain": "lmmse"}}]}, "unknown chain 'lmmse'"),
         ({"figure": [{"metric": "sgcs", "name": "../up"}]}, "figure[1].name"),

@@ -77,7 +77,7 @@ def test_a_full_disk_leaves_no_half_block(study, tmp_path, monkeypatch):
         patch.setattr(np, "savez", full)
         run(path, tmp_path / "out")
     assert not list((tmp_path / "out").rglob("*.npz*"))
-    pd.testing.assert_frame_equal(run(path, tmp_path / "out"), expected)
+    pd.testing.assert_frame_equal(run(load_scenario(path, {"title": "Changed"}), tmp_path / "out"), expected)
 
 
 def test_changed_code_is_not_mixed_with_earlier_results(study, tmp_path):

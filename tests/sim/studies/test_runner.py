@@ -166,6 +166,8 @@ def test_a_channel_file_replaces_the_system_and_misfits_are_skipped(small, pick,
     assert len(results.notes) == 1 and "no csinet checkpoint fits" in results.notes[0]
     drawn = pick(run(small({"csi_rs.snr_db": np.inf})), "nmse_db")
     assert pick(results.table, "nmse_db")[["value", "samples"]].tolist() == pytest.approx([drawn.value, 12], abs=1e-3)
+    few = load_scenario("quickstart", {"channel.file": file, "channel.users": 3, "chain": [{"upsampler": "linear"}]})
+    assert set(run(few).metric) == {"nmse_db", "sgcs"}
     with pytest.raises(CsiloopError, match="the channel file decides"):
         load_scenario("upsamplers", {"channel.file": file, "gnb.rows": 2})
 
