@@ -4,7 +4,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from ..arrays import Array, adjoint, phasor, power
+from ..arrays import Array, adjoint, like, phasor, power
 from ..tiles import from_planes, to_planes
 from ..transforms import from_delays, to_delays
 
@@ -35,11 +35,11 @@ class FactoredDense(keras.layers.Layer):
     def compress(self, picture: Array) -> Array:
         entries = ops.reshape(self._between(0, picture), (-1, self.order.shape[0]))
         # Spreading every entry over all latents makes them near Gaussian, which suits a fixed quantiser.
-        latent = from_delays(ops.take(entries, self.order[: self.latents], axis=1) * self._chirp)
+        latent = from_delays(ops.take(entries, self.order[: self.latents], axis=1) * like(self._chirp, entries))
         return latent + self._full(0, picture) if self.unconstrained else latent
 
     def expand(self, latent: Array) -> Array:
-        kept = to_planes(to_delays(latent) * self._chirp.conj())
+        kept = to_planes(to_delays(latent) * like(self._chirp.conj(), latent))
         entries = ops.pad(kept, ((0, 0), (0, self.order.shape[0] - self.latents), (0, 0)))
         entries = ops.reshape(ops.take(entries, ops.argsort(self.order), axis=1), (-1, *self.shape, 2))
         picture = self._between(2, from_planes(entries))

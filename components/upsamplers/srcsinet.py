@@ -104,7 +104,7 @@ class SRCsiNet(TiledUpsampler):
     def _refine(self, repeated: Array, uplink: Array, to_antennas: Array, training: bool = False) -> Array:
         """-> planes [batch, antenna, subcarrier, 2], for the rows of `to_antennas` [(batch,) antenna, beam]."""
         network = self.network
-        x = ops.sigmoid(network.bandpass(to_tiles(uplink), training=training)) * to_tiles(repeated)
+        x = ops.multiply(ops.sigmoid(network.bandpass(to_tiles(uplink), training=training)), to_tiles(repeated))
         x = from_tiles(x + network.beam_delay_refiner(x, training=training), self.panel.ports)
         x = to_tiles(self.window.to_band(to_planes(ops.matmul(like(to_antennas, x), from_planes(x)))))
         return from_tiles(x + network.antenna_frequency_refiner(x, training=training), to_antennas.shape[-2])
