@@ -56,7 +56,7 @@ def load_scenario(source: ScenarioSource, overrides: Mapping[str, Any] | None = 
         changes["channel.file"] = locate(file, Path())
     document = tidy_scenario(document)
     # Mistakes in the file's own figures are refused; those that the changes leave without data are dropped.
-    fit_figures(outline(document), strict="figure" not in changes and "chain" in document)
+    fit_figures(outline(document), strict="figure" not in changes and bool(document.get("chain")))
     chains_before = _chain_names(document)
     document = use_channel_file(document, changes, Path(origin).parent)
     if file and origin in built_in_scenarios():
@@ -64,7 +64,7 @@ def load_scenario(source: ScenarioSource, overrides: Mapping[str, Any] | None = 
     document = tidy_scenario(changed(_with_sweeps_pinned(document, changes), changes))
     if "baseline" not in changes and str(document.get("baseline")).lower() in chains_before - _chain_names(document):
         document.pop("baseline", None)
-    if "figure" in document:
+    if document.get("figure") and document["chain"]:
         document["figure"] = fit_figures(outline(document), strict="figure" in changes)
     scenario = validate(Scenario, document)
     scenario._source, scenario._changes = origin, earlier | changes

@@ -194,3 +194,8 @@ def test_a_value_of_the_wrong_type_anywhere_is_refused_in_one_line_or_understood
             refusals.append(str(error))
     assert load_scenario(RICH).chain[0].name == "a"
     assert len(refusals) > len(attempts) / 2 and not any("\n" in refusal for refusal in refusals)
+
+
+def test_figures_wait_for_the_chains_that_a_script_adds(small):
+    scenario = small(chain=[], figure=[{"name": "mine", "metric": "sgcs"}]).with_chain("A", codec="type1")
+    assert [figure.name for figure in scenario.figure] == ["mine"]
