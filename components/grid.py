@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -49,7 +50,7 @@ class PilotGrid:
     def pilots(self) -> int:
         return len(self.downlink)
 
-    @property
+    @cached_property
     def pilot_step(self) -> int:
         """D: the widest gap between downlink pilots, in subcarriers. Virtual pilots leave it unchanged."""
         return int(np.diff(self.downlink).max()) if self.pilots > 1 else self.subcarriers
@@ -59,7 +60,7 @@ class PilotGrid:
         """Whether the downlink pilots form one comb."""
         return bool(np.all(np.diff(self.downlink) == self.pilot_step))
 
-    @property
+    @cached_property
     def comb(self) -> np.ndarray:
         """Positions within `downlink` of the CSI-RS comb, without the virtual pilots; all, if they hold no comb."""
         tones = np.array(self.downlink)

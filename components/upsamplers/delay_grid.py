@@ -11,11 +11,13 @@ class DelayGrid:
     """`oversampling` points per tap over the span that the SRS leaves unaliased, from a little before zero.
 
     `turns` [delay] holds each delay as a fraction of a symbol, which is its phase step per subcarrier in turns.
+    `sounded` is the width of the SRS in subcarriers.
     """
 
     def __init__(self, grid: PilotGrid, oversampling: int = 2) -> None:
         self.grid, self.oversampling = grid, oversampling
         self.comb = int(np.gcd.reduce(np.diff(grid.uplink)))
+        self.sounded = grid.uplink[-1] - grid.uplink[0] + self.comb
         self.size = oversampling * -(-grid.subcarriers // self.comb)
         self.period = self.size * self.comb
         self.steps = np.arange(self.size) - self.size // 12

@@ -27,8 +27,8 @@ class FoundPaths(NamedTuple):
 
 def find_paths(uplink: Array, delays: DelayGrid) -> FoundPaths:
     """`uplink` [batch, antenna, srs tone] at unit power -> `PATHS` paths for each user. Spare ones fit the noise."""
-    xp, grid, uplink = namespace(uplink), delays.grid, constant(uplink)
-    tones, rest = np.array(grid.uplink), uplink
+    xp, uplink = namespace(uplink), constant(uplink)
+    tones, rest = np.array(delays.grid.uplink), uplink
     turns = variances = None
     for kept, added in _ROUNDS:
         new_turns, new_variances = _peaks(rest, delays, added)
@@ -39,11 +39,9 @@ def find_paths(uplink: Array, delays: DelayGrid) -> FoundPaths:
             new_turns = xp.concatenate([gather(turns, strongest), new_turns], axis=-1)
             new_variances = xp.concatenate([gather(variances, strongest), new_variances], axis=-1)
 
-        gains, slope, curvature = _linearize(
-            uplink, tones, new_turns, noise / (new_variances + 1e-12), grid.subcarriers
-        )
+        gains, slope, curvature = _linearize(uplink, tones, new_turns, noise / (new_variances + 1e-12), delays.sounded)
         damping = _diagonal(0.02 * xp.abs(xp.diagonal(curvature, axis1=1, axis2=2)) + 3 * noise)
-        turns = new_turns + _step(curvature + damping, slope) / grid.subcarriers
+        turns = new_turns + _step(curvature + damping, slope) / delays.sounded
 
         waves = delay_phasors(turns, tones)
         back = adjoint(waves)

@@ -14,7 +14,7 @@ from .path_search import PATHS, find_paths, on_downlink
 from .ul_wiener import uplink_prior
 
 # How many beam maps and shared maps the first stage reads, and each later one.
-FIRST_MAPS, LATER_MAPS = (5, 16), (5, 21)
+FIRST_MAPS, LATER_MAPS = (5, 18), (5, 23)
 
 # A strong path is often a cluster too narrow to resolve, so it gets a weaker delay on either side.
 _FLANKED_PATHS, _FLANK_TAPS, _FLANK_SHARE = 6, 0.15, 0.05
@@ -46,10 +46,11 @@ def first_maps(wiener: BeamWiener, problem: BeamProblem, antenna_pilots: Array) 
 
     powers, turns = [prior, spectrum, rest, aliased], problem.turns[:, None]
     gap_taps = (turns - xp.roll(turns, 1, axis=-1)) * grid.subcarriers
-    agreement = _total(xp.sqrt(aliased) * prior) / xp.sqrt(
-        _total(xp.sqrt(prior) ** 3) * _total(aliased * xp.sqrt(prior)) + 1e-30
-    )
-    explained = _total(aliased * prior) / (_total(aliased) * _total(prior) + 1e-30) * (prior.shape[1] * prior.shape[2])
+    # How alike the links are tells whether the uplink can be trusted: by beam, and by beam and delay.
+    heard = xp.maximum(spectrum - problem.uplink_floor, 0)
+    by_beam = _agreement(level, xp.sum(heard, axis=-1, keepdims=True))
+    foreseen = _total(aliased * heard) / (_total(heard * xp.max(aliased, axis=-1, keepdims=True)) + 1e-30)
+    contrast = _total(aliased * heard) / (_total(heard * xp.mean(aliased, axis=-1, keepdims=True)) + 1e-30)
     facts = [
         unaliased,
         2 * problem.off_grid[:, None],
@@ -58,8 +59,10 @@ def first_maps(wiener: BeamWiener, problem: BeamProblem, antenna_pilots: Array) 
         xp.tanh(turns / PREFIX_FRACTION / 2),
         _level(problem.noise / len(grid.comb)),
         _level(problem.uplink_floor),
-        4 * agreement - 3,
-        xp.log(explained + 0.1) / 2 - 1,
+        xp.log(1.001 - by_beam) / 1.5 + 2,
+        5 * foreseen - 2.5,
+        xp.log(contrast + 0.1) - 2,
+        np.log(wiener.delay_grid.sounded / grid.subcarriers).item(),
         np.log(len(grid.comb) / 40).item(),
         np.log(min(grid.pilot_step, 48) / 12).item(),
         np.log(pilots.shape[1] * wiener.panel.ports / 32).item() / 2,
@@ -119,7 +122,9 @@ def _with_paths(
     sharp = gather(pad(found_power, turns.shape[-1]), order)
     sharp = sharp + 0.5 * (1 - off_grid[:, None]) * xp.maximum(_pooled(rest) - problem.uplink_floor, 0)
     broad = uplink_prior(longer, spectrum * (1 - off_grid[:, None]), problem.uplink_floor)
-    prior = (1 - _SPECTRUM_SHARE) * uplink_prior(longer, sharp, 0) + _SPECTRUM_SHARE * broad
+    # An SRS on a small part of the band cannot place paths as finely as the downlink needs.
+    share = max(_SPECTRUM_SHARE, 1 - 2 * delays.sounded / grid.subcarriers)
+    prior = (1 - share) * uplink_prior(longer, sharp, 0) + share * broad
     return longer, prior, spectrum, rest
 
 
@@ -130,6 +135,12 @@ def _level(x: Array) -> Array:
 
 def _ratio(x: Array) -> Array:
     return namespace(x).log(x + 1e-3) / 2 + 0.5
+
+
+def _agreement(a: Array, b: Array) -> Array:
+    """1 if the two powers are proportional, 0 if they never overlap."""
+    xp = namespace(a)
+    return _total(xp.sqrt(a * b)) / xp.sqrt(_total(a) * _total(b) + 1e-30)
 
 
 def _pooled(x: Array) -> Array:

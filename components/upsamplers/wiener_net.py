@@ -11,12 +11,14 @@ from ..grid import PilotGrid
 from ..learned import Example, Learned
 from .base import Observation, Upsampler, normalize
 from .beam_wiener import BeamProblem, BeamWiener, evidence
+from .linear import interpolate
 from .prior_maps import FIRST_MAPS, LATER_MAPS, Start, first_maps, later_maps
 from .prior_network import PriorNetwork
 from .user_beams import beam_shape
 
 # The loss is taken on every fifth subcarrier, which meets all positions between the pilots equally often.
 _LOSS_STEP = 5
+_FLAT = 1e-6
 
 
 class WienerNet(Learned, Upsampler):
@@ -53,7 +55,11 @@ class WienerNet(Learned, Upsampler):
     def upsample(self, observation: Observation) -> Array:
         problem, start = first_maps(self._wiener, self._wiener.prepare(observation), observation.pilots)
         *_, (prior, noise, _gains) = self._run(problem, start, solve_last=False)
-        return self._wiener.estimate(problem, prior, noise, observation.ssb)
+        band = self._wiener.estimate(problem, prior, noise, observation.ssb)
+        # The filter has a floor near −66 dB. Straight lines have none, so they are better wherever they agree with it.
+        lines = interpolate(observation.pilots, self.grid)
+        xp = namespace(lines)
+        return xp.where(xp.mean(power(band - lines), axis=(1, 2, 3), keepdims=True) < _FLAT, lines, band)
 
     def _run(self, problem: BeamProblem, start: Start, solve_last: bool) -> Iterator[tuple[Array, Array, Array]]:
         """Each stage's prior [batch, beam, delay], noise [batch, beam, 1] and gains [batch, rx, beam, delay]."""
@@ -110,6 +116,6 @@ def _with_mishaps(example: Example, rng: np.random.Generator) -> tuple[np.ndarra
     uplink = example.uplink[:, :1] if rng.random() < 0.4 else example.uplink
     mishap = rng.random((len(uplink), 1, 1, 1))
     hiss = rng.standard_normal((*uplink.shape[1:], 2), np.float32).view(np.complex64)[..., 0]
-    uplink = np.where(mishap < 0.045, np.roll(uplink, 1, axis=0), np.where(mishap < 0.07, hiss, uplink))
+    uplink = np.where(mishap < 0.08, np.roll(uplink, 1, axis=0), np.where(mishap < 0.1, hiss, uplink))
     stated = np.where(rng.random((2, len(uplink))) < 0.1, rng.uniform(-0.5, 1, (2, len(uplink))).clip(0), 1)
     return uplink, stated[0] * example.noise_var, stated[1] * example.uplink_noise_var

@@ -13,7 +13,7 @@ from csiloop.components.metrics import squared_error_ratio
 from csiloop.sim.runtime import load_keras
 from csiloop.sim.seeding import complex_normal
 
-MASKING_THRESHOLDS = (1, 1.5, 2, 2.5, 3, 4)
+MASKING_THRESHOLDS = (1, 1.2, 1.4, 1.6, 1.8, 2, 2.3, 2.6, 3, 3.5, 4)
 
 
 def cases(path):
