@@ -24,8 +24,8 @@ def subband_precoders(
     rows = np.zeros((batch, len(members), max(map(len, members)), rx, ports), np.complex64)
     for subband, frequencies in enumerate(members):
         rows[:, subband, : len(frequencies)] = np.moveaxis(channel[..., frequencies], -1, 1)
-    rows = rows.sum(axis=2) if average == "channel" else rows.reshape(batch, len(members), -1, ports)
-    return np.moveaxis(right_singular_vectors(rows, rank), 1, -1).swapaxes(1, 2)
+    stacked = rows.sum(axis=2) if average == "channel" else rows.reshape(batch, len(members), -1, ports)
+    return np.moveaxis(right_singular_vectors(stacked, rank), 1, -1).swapaxes(1, 2)
 
 
 def orthonormal_layers(precoders: np.ndarray) -> np.ndarray:

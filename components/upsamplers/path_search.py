@@ -29,7 +29,8 @@ def find_paths(uplink: Array, delays: DelayGrid) -> FoundPaths:
     """`uplink` [batch, antenna, srs tone] at unit power -> `PATHS` paths for each user. Spare ones fit the noise."""
     xp, uplink = namespace(uplink), constant(uplink)
     tones, rest = np.array(delays.grid.uplink), uplink
-    turns = variances = None
+    turns: Array = None
+    variances: Array = None
     for kept, added in _ROUNDS:
         new_turns, new_variances = _peaks(rest, delays, added)
         left = xp.mean(power(rest), axis=(1, 2))[:, None] + 1e-5

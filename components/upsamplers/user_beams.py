@@ -24,8 +24,8 @@ def user_beams(pilots: Array, uplink: Array, panel: Panel, oversampling: int) ->
     """
     xp = namespace(pilots)
     modes, length = beam_shape(panel, 1)
-    ports = np.arange(panel.ports).reshape(panel.polarizations, panel.columns, panel.rows)
-    ports = (ports.swapaxes(1, 2) if panel.columns >= panel.rows else ports).ravel()
+    layout = np.arange(panel.ports).reshape(panel.polarizations, panel.columns, panel.rows)
+    ports = (layout.swapaxes(1, 2) if panel.columns >= panel.rows else layout).ravel()
 
     def covariance(x: Array) -> Array:
         """-> [batch, mode, element, mode, element]."""
