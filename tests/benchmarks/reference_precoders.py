@@ -22,7 +22,7 @@ STANDARD = [
 ]
 OTHERS = [
     *(("pca-ev", {"components": components}) for components in (1, 2, 3)),
-    ("evcsinet", {"checkpoint": "evcsinet-uma"}),
+    *(("evcsinet", {"bits": bits}) for bits in (64, 114, 172, 284)),
     # 65 % of the PMI bits of combinations 1 to 6, then all of them.
     *(("entropy-ev", {"bits": bits}) for bits in (40, 59, 72, 109, 146, 181, 62, 91, 111, 168, 225, 279)),
 ]
