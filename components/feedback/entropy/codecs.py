@@ -12,6 +12,7 @@ from ...arrays import Array, rms, to_numpy
 from ...errors import CsiloopError
 from ...geometry import Panel
 from ...learned import Example, Learned
+from ...precoders import orthonormal_layers
 from ..base import ChannelCodec, PrecoderCodec
 from ..bits import pack, unpack
 from ..eigenvectors import unit_norm
@@ -47,6 +48,9 @@ class _EntropyCoding(Learned):
     side_bits: ClassVar[int]
     moves: ClassVar[Moves]
     trials: ClassVar[Trials]
+    bits: int
+    paths: int
+    _scan_length: int
 
     def _set_up(self: Any, bits: int, paths: int) -> None:
         panel = self.panel
@@ -137,10 +141,9 @@ class EntropyEV(_EntropyCoding, PrecoderCodec):
         return self._in_passes(lambda part: self._write(part)[0], report)
 
     def from_bits(self, bits: np.ndarray, uplink: np.ndarray | None) -> np.ndarray:
-        layers = self._in_passes(self._read, bits).conj().transpose(0, 3, 1, 2).astype(complex)
-        # The nearest orthonormal layers. The small offset settles those of which nothing was sent.
-        left, _, right = np.linalg.svd(layers + 1e-3 * np.eye(self.rank, self.panel.ports), full_matrices=False)
-        return (left @ right).transpose(0, 2, 3, 1)
+        # The small offset settles the layers of which nothing was sent.
+        offset = 1e-3 * np.eye(self.rank, self.panel.ports)[..., None]
+        return orthonormal_layers(self._in_passes(self._read, bits).conj() + offset)
 
     def _normalized(self, report: np.ndarray) -> np.ndarray:
         vectors = unit_norm(report * (1 / rms(report))) * math.sqrt(self.panel.ports)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...arrays import power
 from . import rings
 from .rings import BIT, FINE
 from .scan import LINKS, READS, Scan, quarter_log2
@@ -30,6 +31,7 @@ _LEVELS = 64
 _LARGEST_INPUT = CEILING * _LEVELS
 _LARGEST_VALUE = rings.LAST_RING * FINE
 _FLOOR = FINE**2 / 4
+_ONE_STEP = quarter_log2(np.array(FINE**2))
 _WEIGHT_UNIT = 1024
 _CHEAPEST_POINT = int(BIT * 2.33)
 
@@ -122,11 +124,11 @@ class Context:
         pairs = self._pairs[:lanes].T[scan.pairs[position]]
         pools = self._pools[:lanes].T[scan.reads[position]]
         own, other = pools[READS : READS + LINKS], pools[READS + LINKS :]
-        near_power = _power(near)
+        near_power = power(near)
         # A slice's gain over its neighbour's, by their correlation so far and by their powers alone.
         inverse = 1 / np.maximum(other - near_power + 4 * _FLOOR, 4 * _FLOOR)
         self._near, self._slope, self._ratio = near, pairs * inverse, np.sqrt(own / other)
-        slope_power = _power(self._slope)
+        slope_power = power(self._slope)
 
         sizes = np.empty((FEATURES, lanes), np.float32)
         np.add(near_power, _FLOOR, out=sizes[:LINKS])
@@ -135,12 +137,12 @@ class Context:
         coherence *= coherence
         np.multiply(coherence * coherence, FINE**2, out=sizes[2 * LINKS : 3 * LINKS])
         sizes[3 * LINKS : -4] = pools[:READS]
-        sizes[-4] = _power(self.values[:lanes, 0]) + _FLOOR
+        sizes[-4] = power(self.values[:lanes, 0]) + _FLOOR
         sizes[-3] = self._budget[:lanes] * self._budget[:lanes] / 16
         left = remaining * (1 / BIT) + 2
         sizes[-2] = left * left
         sizes[-1] = np.minimum(sizes[-2], 1024) ** 2 / 1024
-        self.features = (quarter_log2(sizes) - quarter_log2(np.float32(FINE**2))).astype(np.float32)
+        self.features = (quarter_log2(sizes) - _ONE_STEP).astype(np.float32)
         outputs = self.network(position, self.features)
 
         gates = outputs[4:] * _WEIGHT_UNIT
@@ -170,7 +172,7 @@ class Context:
         """Takes one point in each lane of the forecast, and pays for it."""
         table, values, cost = rings.tables(), forecast.mean.copy(), forecast.zero_cost.copy()
         # A small mean says too little to be worth remembering; most lanes then have nothing to update.
-        changed = np.flatnonzero((ring > 0) | (_power(values) > _FLOOR))
+        changed = np.flatnonzero((ring > 0) | (power(values) > _FLOOR))
         if len(sent := np.flatnonzero(ring)):
             ring, spoke = ring[sent], spoke[sent]
             values[sent] += rings.point(ring, spoke, forecast.turn[sent], forecast.stretch[sent])
@@ -187,13 +189,9 @@ class Context:
         values = values.view(float).clip(-_LARGEST_VALUE, _LARGEST_VALUE).view(complex)[:, None]
         self.values[rows, position] = values
         self._pairs[rows, scan.pairs[position]] += values * self.values[rows, scan.neighbours[position]].conj()
-        self._pools[rows, scan.writes[position]] += _power(values)
+        self._pools[rows, scan.writes[position]] += power(values)
 
     def branch(self, position: int, copies: np.ndarray, originals: np.ndarray) -> None:
         """Overwrites some lanes with the history of others of the same report."""
         for state in (self.values[:, :position], self._pairs, self._pools, self._hash, self.remaining):
             state[copies] = state[originals]
-
-
-def _power(x: np.ndarray) -> np.ndarray:
-    return x.real * x.real + x.imag * x.imag

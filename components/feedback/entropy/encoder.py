@@ -78,7 +78,7 @@ def _retried(model: Model, code: HeaderCode, best: Draft, effort: Effort) -> Dra
         latest, reports = latest.of(amiss), reports[amiss]
         if not len(reports):
             break
-        powers = power(model.scan.gather(model.frames.to_taps(latest.beams)))
+        powers = _powers(model, latest.beams)
         spent = rough_bits(powers / (latest.step * latest.step)[..., None]).sum(axis=-1)
         # Running out costs far more than falling short, so the move errs towards a coarser step.
         step = rough_step(powers, spent + np.where(latest.spare < 0, 1.5, 0.8) * latest.spare - 0.01 * spent)
@@ -109,9 +109,6 @@ def _rough_frames(model: Model, reports: np.ndarray, code: HeaderCode, effort: E
     """Frames, the reports' beams in them and a step for each, [batch, frame, ...], by falling rough promise."""
     frames = model.frames
 
-    def powers(beams: np.ndarray) -> np.ndarray:
-        return power(model.scan.gather(frames.to_taps(beams))) + np.float32(1e-12)
-
     # A precoder's frame follows its first layer, whose first coefficient tells the step.
     peaks = frames.near_strongest(reports[:, :1] if model.projective else reports, np.array(effort.moves))
     headers = code.affordable(peaks)
@@ -119,15 +116,20 @@ def _rough_frames(model: Model, reports: np.ndarray, code: HeaderCode, effort: E
     if model.projective:
         strength = power(beams).sum(axis=-1, keepdims=True)
         beams = _turned_towards(beams, strength == strength.max(axis=(-4, -3, -2), keepdims=True))
-    step = rough_step(powers(beams[:, :1]), bits[:, :1])
+    step = rough_step(_powers(model, beams[:, :1]), bits[:, :1])
     if model.projective:
         beams = _sharpened(frames, beams, step, _SHARPENINGS[0])
-    promise = rough_gain(powers(beams) / (step * step)[..., None]) + ERROR_PER_BIT * bits
+    promise = rough_gain(_powers(model, beams) / (step * step)[..., None]) + ERROR_PER_BIT * bits
     order = np.argsort(-promise, axis=1, kind="stable")[:, : max(effort.trials)[0] + 1]
     headers, beams, bits = (_pick(x, order) for x in (headers, beams, bits))
     if model.projective:
         beams = _sharpened(frames, beams, step, _SHARPENINGS[1])
-    return headers, beams, rough_step(powers(beams), bits)
+    return headers, beams, rough_step(_powers(model, beams), bits)
+
+
+def _powers(model: Model, beams: np.ndarray) -> np.ndarray:
+    """Of the scanned coefficients, with a floor that gives silence a step."""
+    return power(model.scan.gather(model.frames.to_taps(beams))) + np.float32(1e-12)
 
 
 def _sharpened(frames: Frames, beams: np.ndarray, step: np.ndarray, rounds: int) -> np.ndarray:

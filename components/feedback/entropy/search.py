@@ -92,13 +92,11 @@ def _offers(forecast: Forecast, rows: np.ndarray, miss: np.ndarray) -> tuple[np.
     radius = rings.radius(ring, forecast.stretch[rows])
     change = radius * (radius - 2 * distance * np.cos(np.float32(2 * np.pi) * (exact - spoke) / spokes))
 
-    offers = np.zeros((3, *rows.shape, 4), np.int64)
-    changes = np.zeros((*rows.shape, 4), np.float32)
-    offer_ring, offer_spoke, cost, offer_change = (x.transpose(2, 0, 1) for x in (*offers, changes))
-    offer_ring[1:], offer_spoke[1:], offer_change[1:] = ring, spoke + spokes * (spoke < 0), change
-    cost[0] = forecast.zero_cost[rows]
-    cost[1:] = table.other_cost[forecast.odds[rows]] + table.point_cost[forecast.spread[rows], offer_ring[1:]]
-    return offers[0], offers[1], changes, offers[2]
+    whole_ring, whole_spoke = ring.astype(np.int64), (spoke + spokes * (spoke < 0)).astype(np.int64)
+    cost = table.other_cost[forecast.odds[rows]] + table.point_cost[forecast.spread[rows], whole_ring]
+    zero = np.zeros(rows.shape, np.int8)
+    fields = ((zero, whole_ring), (zero, whole_spoke), (zero, change), (forecast.zero_cost[rows], cost))
+    return tuple(np.stack([of_zero, *others], axis=-1) for of_zero, others in fields)
 
 
 def _error_to_come(left: np.ndarray, planned: np.ndarray) -> np.ndarray:
