@@ -16,7 +16,7 @@ channel = { slots = 16 }
 carrier = { resource_blocks = 55 }
 gnb = { rows = 4, columns = 8, polarizations = 1 }
 csi_rs = { mode = "ideal" }
-chain = [{ upsampler = "linear" }]
+chain = [{ name = "nearest pilot" }]
 """
 
 
