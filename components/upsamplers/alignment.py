@@ -26,22 +26,21 @@ def aligned_uplink(observation: Observation, panel: Panel, grid: PilotGrid) -> A
     order = xp.argsort(-xp.sum(power(to_beams(pilots, panel)), axis=(1, 3)), axis=-1)[:, :_MOST_BEAMS]
     beams = xp.take(like(panel.beam_matrix(), pilots), order, axis=0)[:, None]
 
-    def spectrum(taps: Array) -> Array:
-        return to_delays(cast(xp.sqrt(xp.sum(power(constant(taps)), axis=1)), "complex64"))
-
     down, up = delays.of_band(xp.matmul(beams, grid.adjoint(pilots))), delays.of_uplink(xp.matmul(beams, uplink))
-    cross = xp.sum(spectrum(down) * xp.conj(spectrum(up)), axis=1)
-
-    reach = min(_REACH_PREFIXES * grid.prefix_s * grid.spacing_hz, 0.45 / grid.pilot_step) * delays.period
+    down, up = (xp.sum(power(constant(taps)), axis=1) for taps in (down, up))
     lags = np.fft.fftfreq(delays.size).astype(np.float32)
 
-    def best(candidates: np.ndarray, around: Array) -> Array:
-        shifted = cross * phasor(-2 * np.pi * around[:, None] * like(lags, cross))
-        scores = xp.real(xp.matmul(shifted, like(phasor(-2 * np.pi * np.outer(lags, candidates)), cross)))
+    def best(around: Array, limit: float, step: float, exponent: float) -> Array:
+        """The shift [batch], in grid points, at which the powers raised to `exponent` correlate best."""
+        seen, heard = (to_delays(cast(x**exponent, "complex64")) for x in (down, up))
+        cross = xp.sum(seen * xp.conj(heard), axis=1) * phasor(-2 * np.pi * around[:, None] * like(lags, down))
+        candidates = step * np.arange(-int(limit / step), int(limit / step) + 1, dtype=np.float32)
+        scores = xp.real(xp.matmul(cross, like(phasor(-2 * np.pi * np.outer(lags, candidates)), cross)))
         return around + xp.take(like(candidates, cross), xp.argmax(scores, axis=-1))
 
-    shift = xp.zeros_like(xp.real(cross[:, 0]))
-    for limit, step in ((reach, 0.5), (0.5, _STEP_TAPS * delays.oversampling)):
-        shift = best(step * np.arange(-int(limit / step), int(limit / step) + 1, dtype=np.float32), shift)
-    ramp = like((-2 * np.pi / delays.period * np.array(grid.uplink)).astype(np.float32), cross)
+    reach = min(_REACH_PREFIXES * grid.prefix_s * grid.spacing_hz, 0.45 / grid.pilot_step) * delays.period
+    # Each link may have another strongest path. Flattened, the many weak ones outvote it; magnitudes are more exact.
+    shift = best(xp.zeros_like(down[:, 0, 0]), reach, 0.5, exponent=0.3)
+    shift = best(shift, 0.625, _STEP_TAPS * delays.oversampling, exponent=0.5)
+    ramp = like((-2 * np.pi / delays.period * np.array(grid.uplink)).astype(np.float32), down)
     return uplink * phasor(shift[:, None, None, None] * ramp)

@@ -7,6 +7,8 @@ import pytest
 
 from csiloop.components import make_upsampler
 from csiloop.components.metrics import nmse_db
+from csiloop.components.upsamplers.alignment import aligned_uplink
+from csiloop.components.upsamplers.base import normalize
 from csiloop.sim.channels.source import open_channels
 from csiloop.sim.seeding import complex_normal
 from csiloop.sim.signals.settings import System
@@ -81,3 +83,14 @@ def test_wiener_net_still_gains_from_an_srs_on_a_few_resource_blocks():
     inputs = sounding.pilots, sounding.uplink, sounding.noise_var, sounding.uplink_noise_var
     ours, lmmse = (make_upsampler(n, system.gnb.panel, system.grid).estimate(*inputs) for n in ("wiener-net", "lmmse"))
     assert nmse_db(ours, sounding.truth) < nmse_db(lmmse, sounding.truth) - 1
+
+
+def test_alignment_does_not_lock_onto_another_path():
+    """User 4's strongest paths on the two links are 12 taps apart."""
+    channel = {"users": 64, "timing_offset_ns": 0, **dict(UMA)}
+    system = sounded(UMA, np.inf)[0].model_dump(exclude_unset=True) | {"seed": 5, "channel": channel}
+    system = System(**system)
+    sounding = sound(open_channels(system, "validation")[:], system, 0)
+    observation, _ = normalize(sounding.pilots, sounding.uplink, 0, 0)
+    ramp = aligned_uplink(observation, system.gnb.panel, system.grid) / observation.uplink
+    assert np.abs(np.angle(ramp[:, 0, 0, 1]) / (2 * np.pi * 30e3)).max() < 50e-9
