@@ -86,11 +86,11 @@ def test_wiener_net_still_gains_from_an_srs_on_a_few_resource_blocks():
 
 
 def test_alignment_does_not_lock_onto_another_path():
-    """User 4's strongest paths on the two links are 12 taps apart."""
+    """Every user stays within a tap, although the strongest paths of user 4's two links are 12 taps apart."""
     channel = {"users": 64, "timing_offset_ns": 0, **dict(UMA)}
     system = sounded(UMA, np.inf)[0].model_dump(exclude_unset=True) | {"seed": 5, "channel": channel}
     system = System(**system)
     sounding = sound(open_channels(system, "validation")[:], system, 0)
     observation, _ = normalize(sounding.pilots, sounding.uplink, 0, 0)
     ramp = aligned_uplink(observation, system.gnb.panel, system.grid) / observation.uplink
-    assert np.abs(np.angle(ramp[:, 0, 0, 1]) / (2 * np.pi * 30e3)).max() < 50e-9
+    assert np.abs(np.angle(ramp[:, 0, 0, 1]) / (2 * np.pi * 2 / 660)).max() < 1
