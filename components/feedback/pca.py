@@ -110,8 +110,9 @@ class PCA(Codec):
 class PCAAD(PCA, ChannelCodec):
     """The channel's strongest `components` across the ports, at `coefficient_bits` for each real number.
 
-    All UE antennas share one basis. With `taps`, only that many delay taps of evenly spaced estimates are kept, as
-    in the paper; without, the pilots are coded as they are, aliases included, which is what an upsampler needs.
+    A basis vector spans the ports of all UE antennas, since they see the same delays. With `taps`, only that many
+    delay taps of evenly spaced estimates are kept, as in the paper; without, the pilots are coded as they are, aliases
+    included, which is what an upsampler needs.
     """
 
     header_bits = GAIN_BITS + _DISTORTION_BITS
@@ -132,8 +133,8 @@ class PCAAD(PCA, ChannelCodec):
             raise CsiloopError("early_taps needs taps")
         self.taps, self.early_taps = taps, early_taps
         self.window = None if taps is None else TapWindow(frequencies, taps, early_taps)
-        rows = rx_antennas * (taps or frequencies)
-        self._use(LowRankCode(rows, panel.ports, components, coefficient_bits), basis_period)
+        code = LowRankCode(taps or frequencies, rx_antennas * panel.ports, components, coefficient_bits)
+        self._use(code, basis_period)
 
     def truncate(self, report: np.ndarray) -> np.ndarray:
         """The report with only the kept taps: the best that any number of components can deliver."""
@@ -149,7 +150,7 @@ class PCAAD(PCA, ChannelCodec):
         # strong, which suits one quantiser, so the paper's DFT to beams is left out and the kept taps are spread again.
         if self.window:
             report = from_delays(self.window.keep(report)) * self.window.taps**0.5
-        return report.swapaxes(2, 3).reshape(len(report), -1, self.panel.ports)
+        return np.ascontiguousarray(report.reshape(len(report), self.code.columns, -1).swapaxes(1, 2))
 
     def _encode(self, report: np.ndarray, basis: np.ndarray | None = None) -> np.ndarray:
         report, gain = split_gain(report)
@@ -164,10 +165,10 @@ class PCAAD(PCA, ChannelCodec):
         reader = BitReader(bits)
         gain = decode_gain(reader.take(self.header_bits)[:, :GAIN_BITS])
         coefficients, basis = self.code.decode(reader.take(self.code.update_bits), reader.take(self.code.basis_bits))
-        coefficients = coefficients.reshape(len(bits), self.components, self.rx_antennas, -1).swapaxes(1, 2)
         if self.window:
             coefficients = self.window.restore(to_delays(coefficients) * self.window.taps**-0.5)
-        return (basis * gain[:, None, None]).swapaxes(1, 2)[:, None] @ coefficients
+        report = (basis * gain[:, None, None]).swapaxes(1, 2) @ coefficients
+        return report.reshape(len(bits), self.rx_antennas, self.panel.ports, self.frequencies)
 
 
 class PCAEV(PCA, PrecoderCodec):

@@ -55,7 +55,7 @@ def main():
         pilots = open_channels(system)[:users].response(subcarriers=slice(0, None, 12))[:, 0]
         precoders = subband_precoders(pilots, np.arange(blocks) // 4)
         for name, reports, options in (("pca-ad", pilots, {"rx_antennas": rx}), ("pca-ev", precoders, {})):
-            matrices = reports.swapaxes(1, 2).reshape(users, panel.ports, -1)
+            matrices = reports.reshape(users, -1, reports.shape[-1])
             for components in (1, 2, 3):
                 codec = make_codec(name, panel, reports.shape[-1], components=components, **options)
                 ours, our_s = timed(round_trip, codec, reports)
@@ -63,7 +63,7 @@ def main():
                 print(
                     f"{name:8}{'x'.join(map(str, reports.shape[1:])):14}{components:10}{1e6 * our_s / users:11.1f}"
                     f"{1e6 * their_s / users:10.1f}{their_s / our_s:10.1f}{sgcs(ours, reports).mean():10.4f}"
-                    f"{sgcs(theirs[:, None], matrices[:, None]).mean():12.4f}"
+                    f"{sgcs(theirs.reshape(reports.shape), reports).mean():12.4f}"
                 )
 
 

@@ -14,7 +14,7 @@ def gaussian(rng, *shape):
 def falling_spectrum(seed, streams, frequencies):
     """[8, stream, port, frequency], with components 5 dB apart."""
     rng = np.random.default_rng(seed)
-    return (gaussian(rng, 8, 1, 32, 6) * 0.56 ** np.arange(6)) @ gaussian(rng, 8, streams, 6, frequencies)
+    return (gaussian(rng, 8, streams, 32, 6) * 0.56 ** np.arange(6)) @ gaussian(rng, 8, 1, 6, frequencies)
 
 
 def truncated_svd(matrices, components):
@@ -47,7 +47,7 @@ def test_bits_are_the_papers_formula_and_the_scales():
 def test_fine_channel_reports_are_the_truncated_svd(rx, pilots, components):
     channel = falling_spectrum(0, rx, pilots)
     codec = make_codec("pca-ad", PANEL, pilots, rx_antennas=rx, components=components, coefficient_bits=10)
-    stacked = channel.swapaxes(1, 2).reshape(8, 1, 32, -1)
+    stacked = channel.reshape(8, 1, -1, pilots)
     best = squared_error_ratio(truncated_svd(stacked, components), stacked)
     assert squared_error_ratio(codec.decode(codec.encode(channel)), channel) == pytest.approx(best, rel=0.01)
 
