@@ -111,7 +111,12 @@ def _make(
         if stored.method != method:
             raise CsiloopError(f"checkpoint {source} holds {stored.method}, not {method}")
         check_options(name, cls, stored.options)
-        layer: Any = cls(*system, **(stored.options | options))
+        try:
+            layer = cls(*system, **(stored.options | options))
+        except CsiloopError as error:
+            cls(*system, **options)  # raises if the fault lies with the caller's options, not the checkpoint's
+            reasons.append(f"with the options of {source}, {error}")
+            continue
         wanted = layer.fits()
         misfits = [
             f"{key} {stored.fits.get(key)}, not {wanted[key]}" for key in wanted if stored.fits.get(key) != wanted[key]

@@ -1,6 +1,7 @@
 """Gradient steps on one network that several layers share, on any Keras back end."""
 
 import logging
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,8 +13,9 @@ from csiloop.components.arrays import Array, to_numpy
 
 from .recipe import Recipe
 
-# The gradient of a cast from real to complex rightly drops the imaginary part, and TensorFlow warns of it each time.
-logging.getLogger("tensorflow").addFilter(lambda record: "discard the imaginary part" not in record.getMessage())
+# False alarms: the gradient of a cast to complex rightly drops the imaginary part, and each system needs its own trace.
+_FALSE_ALARMS = re.compile("discard the imaginary part|triggered tf.function retracing")
+logging.getLogger("tensorflow").addFilter(lambda record: not _FALSE_ALARMS.search(record.getMessage()))
 
 
 class _GuardedAdam(keras.optimizers.Adam):

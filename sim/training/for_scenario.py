@@ -3,14 +3,16 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from csiloop.components import CsiloopError
 from csiloop.components.factory import import_path, method_name
 
-from ..documents import Document, read_toml
+from ..documents import Document, read_toml, with_key
+from ..runtime import load_keras
 from ..studies.cases import Case, expand
 from ..studies.changes import changed, dotted
-from ..studies.loading import ScenarioSource, load_scenario
-from ..studies.settings import Cell
-from ..studies.spelling import KINDS
+from ..studies.loading import ScenarioSource, find_scenario, load_scenario
+from ..studies.settings import Cell, Scenario
+from ..studies.spelling import KINDS, tidy_scenario
 from .recipe import DEFAULT_USERS, Recipe, load_recipe, recipe_path, shipped_recipes
 from .users import file_split
 
@@ -46,8 +48,9 @@ def plan_for_scenario(method: Any, source: ScenarioSource, overrides: Mapping[st
     for_recipe = {key: value for key, value in overrides.items() if key.partition(".")[0] in _RECIPE_KEYS}
     others = dotted({key: value for key, value in overrides.items() if key not in for_recipe})
     for_system = {key: value for key, value in others.items() if key.partition(".")[0] in Cell.model_fields}
-    for_system.pop("channel.file", None)
-    scenario = load_scenario(source, {key: value for key, value in others.items() if key not in for_system})
+    file = {"channel.file": for_system.pop("channel.file")} if "channel.file" in for_system else {}
+    scenario = load_scenario(source, _without_checkpoints(source) | file)
+    scenario = load_scenario(scenario, {key: others[key] for key in others if key not in for_system | file})
 
     name = method_name(method)
     uses = [
@@ -58,11 +61,11 @@ def plan_for_scenario(method: Any, source: ScenarioSource, overrides: Mapping[st
     ]
     cell: Cell = scenario
     document = _shipped_pace(import_path(method))
-    checkpoint_key = None
+    shipped_options, checkpoint_key = document.pop("options", {}), None
     if uses:
         case, kind = min(uses, key=lambda use: _distance(use[0], use[1], for_recipe | for_system))
         cell, checkpoint_key = case.setup, f"chain.{case.chain}.{kind}.checkpoint"
-        document["options"] = document.get("options", {}) | getattr(case.setup, kind).options
+        document["options"] = getattr(case.setup, kind).options
 
     tables = changed(cell.model_dump(include=set(Cell.model_fields), exclude_unset=True), for_system)
     document |= {"method": method, "rank": tables.pop("link", {}).get("rank", 1)} | tables
@@ -75,7 +78,36 @@ def plan_for_scenario(method: Any, source: ScenarioSource, overrides: Mapping[st
     elif recipe.kept_examples:
         most = _EXAMPLES_PER_STORED_USER * len(file_split(recipe.channel.users)["train"])
         document["kept_examples"] = min(recipe.kept_examples, most)
-    return Plan(load_recipe(document, for_recipe), f"{name}-{scenario.name}", checkpoint_key)
+    recipe = load_recipe(document, for_recipe)
+    as_shipped = recipe.model_copy(update={"options": shipped_options | recipe.options})
+    return Plan(
+        as_shipped if shipped_options and _builds(as_shipped) else recipe, f"{name}-{scenario.name}", checkpoint_key
+    )
+
+
+def _without_checkpoints(source: ScenarioSource) -> Document:
+    """The change that drops the chains' checkpoints, since a scenario may name one that is still to be trained."""
+    if isinstance(source, Scenario):
+        return {}
+    document = tidy_scenario(dict(source) if isinstance(source, Mapping) else read_toml(find_scenario(source)))
+    chains = document.get("chain")
+    if not isinstance(chains, list) or not all(isinstance(chain, dict) for chain in chains):
+        return {}
+    for kind in KINDS:
+        chains = [with_key(chain, f"{kind}.checkpoint", None) if kind in chain else chain for chain in chains]
+    return {"chain": chains}
+
+
+def _builds(recipe: Recipe) -> bool:
+    """The shipped size may be too large for a small system; the constructor's defaults then serve."""
+    load_keras()
+    from .layers import make_layers
+
+    try:
+        make_layers(recipe.model_copy(update={"start_from": None}))
+    except CsiloopError:
+        return False
+    return True
 
 
 def _shipped_pace(method: str) -> Document:

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from csiloop.components import CsiloopError
+from csiloop.components import CsiloopError, Panel, make_codec
 from csiloop.sim.signals.settings import System
 from csiloop.sim.training.for_scenario import plan_for_scenario
 from csiloop.sim.training.recipe import Recipe, load_recipe
@@ -45,7 +45,11 @@ def test_the_rate_warms_up_and_then_follows_a_cosine_to_its_floor():
 
 def test_a_scenario_lends_the_system_and_options_of_the_chain_that_the_keys_point_to():
     chains = [
-        {"name": "A", "codec": {"name": "evcsinet", "blocks": 2}, "feedback": {"subband_rb": 8}},
+        {
+            "name": "A",
+            "codec": {"name": "evcsinet", "blocks": 2, "checkpoint": "to-be-trained.npz"},
+            "feedback": {"subband_rb": 8},
+        },
         {"name": "B", "codec": {"name": "evcsinet", "latents": 20}},
     ]
     panels = {"small": {"gnb.columns": 2}, "large": {"gnb.columns": 4}}
@@ -63,6 +67,16 @@ def test_a_scenario_lends_the_system_and_options_of_the_chain_that_the_keys_poin
     assert (key, recipe.options["latents"], recipe.feedback.subband_rb) == ("chain.B.codec.checkpoint", 20, 4)
     assert (recipe.gnb.columns, recipe.rank, recipe.steps, recipe.channel.slots) == (4, 2, 7, 1)
     assert recipe.drawn_users >= 4000
+
+
+def test_the_shipped_size_is_taken_unless_the_system_is_too_small_for_it():
+    shipped = load_recipe("evcsinet").options
+    assert plan_for_scenario("evcsinet", {"chain": [{"codec": "evcsinet"}]}, {}).recipe.options == shipped
+    small = {"gnb": {"rows": 1, "columns": 2}, "chain": [{"codec": "evcsinet"}]}
+    assert shipped["latents"] > 2 * 4 * 13
+    with pytest.raises(CsiloopError, match="train one with: csiloop train evcsinet"):
+        make_codec("evcsinet", Panel(1, 2, 2), 13)
+    assert plan_for_scenario("evcsinet", small, {}).recipe.options == {}
 
 
 def test_the_manual_lists_every_key():
