@@ -86,7 +86,8 @@ class Autoencoder(Learned, Codec):
         streams = self._mirrored(example.source[chosen], rng)
         budgets = np.full((users, 1), self.latent_bits)
         if self.nested:
-            budgets = np.ceil(self.latents * np.exp(rng.uniform(*np.log(NESTED_RATES), (users, 1))))
+            lowest, highest = np.log(NESTED_RATES)
+            budgets = np.ceil(self.latents * np.exp(rng.uniform(lowest, highest, (users, 1))))
         return {"features": self._front(streams)[0], "budgets": budgets.astype(np.float32)}
 
     def training_loss(self, inputs: dict[str, Array], training: bool) -> Array:

@@ -9,7 +9,8 @@ _TINY = np.float32(1e-30)
 
 def norms(vectors: np.ndarray, axis: int = -1) -> np.ndarray:
     """The length of each vector, keeping the axis."""
-    return np.expand_dims(np.sqrt(np.vecdot(vectors, vectors, axis=axis).real), axis)
+    vectors = vectors.swapaxes(axis, -1)
+    return np.sqrt(np.vecdot(vectors, vectors).real)[..., None].swapaxes(axis, -1)
 
 
 def unit_norm(precoders: np.ndarray) -> np.ndarray:
@@ -34,16 +35,18 @@ def strongest_direction(matrix: np.ndarray) -> np.ndarray:
     """
     if matrix.shape[1] < matrix.shape[2]:
         transposed = adjoint(matrix)
-        vector = np.matmul(transposed, strongest_direction(transposed)[..., None])[..., 0]
-        return vector * (1 / (norms(vector) + _TINY))
+        return _unit(np.matmul(transposed, strongest_direction(transposed)[..., None])[..., 0])
     gram = adjoint(matrix) @ matrix
     gram *= 1 / (np.einsum("bii->b", gram).real[:, None, None] + _TINY)
-    for _ in range(3):
+    # Squaring a small matrix is cheaper than the products with a vector that it saves.
+    squarings = 3 if gram.shape[1] <= 16 else 2 if gram.shape[1] <= 48 else 1
+    for _ in range(squarings):
         gram = gram @ gram
-    diagonal = np.einsum("bii->bi", gram).real
-    vector = gram[np.arange(len(gram)), :, diagonal.argmax(axis=1)]
-    inverse_peak = 1 / (diagonal.max(axis=1, keepdims=True) + _TINY)
-    for _ in range(3):
-        vector = np.matmul(gram, (vector * inverse_peak)[..., None])[..., 0]
-    vector *= inverse_peak
-    return vector * (1 / (norms(vector) + _TINY))
+    vector = _unit(gram[np.arange(len(gram)), :, np.einsum("bii->bi", gram).real.argmax(axis=1)])
+    for _ in range(32 // 2**squarings - 1):
+        vector = _unit(np.matmul(gram, vector[..., None])[..., 0])
+    return vector
+
+
+def _unit(vectors: np.ndarray) -> np.ndarray:
+    return vectors * (1 / (norms(vectors) + _TINY))

@@ -15,8 +15,8 @@ from .low_rank import LowRankCode, decibel_code, decibel_share
 from .quantizers import GAIN_BITS, decode_gain, split_gain
 from .taps import TapWindow
 
-# Entries per NumPy pass: few enough to stay in the cache.
-_ENTRIES_PER_PASS = 2**16
+# Entries per NumPy pass: enough to hide Python's overhead, few enough to stay in the cache.
+_ENTRIES_PER_PASS = 2**18
 _DISTORTION_BITS = 6
 
 

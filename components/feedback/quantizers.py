@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Array, cast, constant, like, namespace, rms
+from ..arrays import Array, cast, constant, like, namespace
 from ..errors import CsiloopError
 from .bits import pack, unpack
 
@@ -24,10 +24,12 @@ def split_gain(report: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
     The report is divided by its exact gain, not the coded one, so what is coded next does not depend on its scale.
     """
-    gain = rms(report)
-    heard = report.reshape(len(report), -1).any(axis=1)
-    field = encode_gain(np.where(heard, gain.ravel(), 0))
-    return report * (1 / gain), field
+    parts = np.ascontiguousarray(report, np.complex64).reshape(len(report), -1).view(np.float32)
+    # Double precision keeps the squares of very weak channels from underflowing.
+    gain = np.sqrt(np.einsum("bi,bi->b", parts, parts, dtype=float) / report[0].size)
+    field = encode_gain(gain)
+    unit = parts * (1 / np.where(gain > 0, gain, 1)).astype(np.float32)[:, None]
+    return unit.view(np.complex64).reshape(report.shape), field
 
 
 def encode_gain(gain: np.ndarray) -> np.ndarray:
