@@ -160,10 +160,10 @@ def test_what_cannot_run_is_refused_before_anything_is_written(small, tmp_path):
 
 def test_a_channel_file_replaces_the_system_and_misfits_are_skipped(small, pick, tmp_path):
     file = save_channels(small(), tmp_path / "drop.h5")
-    changes = {"channel.file": file, "chain": [{"upsampler": "linear"}, {"codec": "csinet"}]}
+    changes = {"channel.file": file, "chain": [{"upsampler": "linear"}, {"codec": PCA | {"components": 99}}]}
     results, _ = run_study(load_scenario("upsamplers", changes))
     assert "panel" not in results.table and set(results.table.chain) == {"linear"}
-    assert len(results.notes) == 1 and "no csinet checkpoint fits" in results.notes[0]
+    assert len(results.notes) == 1 and results.notes[0].startswith("Skipped 'pca-ad'") and "99" in results.notes[0]
     drawn = pick(run(small({"csi_rs.snr_db": np.inf})), "nmse_db")
     assert pick(results.table, "nmse_db")[["value", "samples"]].tolist() == pytest.approx([drawn.value, 12], abs=1e-3)
     few = load_scenario("quickstart", {"channel.file": file, "channel.users": 3, "chain": [{"upsampler": "linear"}]})
