@@ -1,0 +1,38 @@
+"""The anti-aliasing paper's two claims, on reference channels without noise: python paper_claims.py CHANNELS.npz"""
+
+import sys
+
+import numpy as np
+from reference_data import PANEL, reference_channels, reference_sounding
+
+from csiloop.components import make_upsampler
+from csiloop.components.metrics import nmse_db
+from csiloop.sim.channels.base import CLASS_NAMES
+from csiloop.sim.runtime import load_keras
+
+THRESHOLDS = (0.5, 0.7, 1, 1.2, 1.5, 2, 3)
+
+
+def main(path):
+    load_keras()
+    channels = reference_channels(path)
+    grid, truth, inputs = reference_sounding(channels, snr_db=np.inf, uplink_snr_db=np.inf)
+    groups = [slice(None), *(channels.classes == index for index in range(len(CLASS_NAMES)))]
+
+    def scores(name, **options):
+        estimate = make_upsampler(name, PANEL, grid, **options).estimate(**inputs)
+        return np.array([nmse_db(estimate[users], truth[users]) for users in groups])
+
+    masking = {threshold: scores("ul-masking", threshold=threshold) for threshold in THRESHOLDS}
+    best = min(masking, key=lambda threshold: masking[threshold][0])
+    rows = {f"ul-masking, R = {best}": masking[best]}
+    rows |= {name: scores(name) for name in ("linear", "lmmse", "srcnn", "istanet", "srcsinet", "sristanet")}
+    rows["srcsinet's gain over ul-masking"] = masking[best] - rows["srcsinet"]
+    rows["sristanet's gain over istanet"] = rows["istanet"] - rows["sristanet"]
+    print(f"{'NMSE, dB':32}" + "".join(f"{group:>8}" for group in ("all", *CLASS_NAMES)))
+    for name, values in rows.items():
+        print(f"{name:32}" + "".join(f"{value:8.1f}" for value in values))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])
