@@ -8,7 +8,7 @@ def span(values, digits):
     return low if low == high else f"{low} to {high}"
 
 
-print("| Checkpoint | Parameters | Channels | Systems | Steps | CPU minutes | Validation score |")
+print("| Checkpoint | Weights stored | Channels | Systems | Steps | CPU minutes | Validation score |")
 print("|---|---|---|---|---|---|---|")
 for path in sorted(SHIPPED.glob("*.npz"), key=lambda path: path.stem):
     record = read_checkpoint(path, with_weights=False).training
