@@ -1,4 +1,4 @@
-"""Reads a file of reference channels: `dl`, `ul` [user, port, path] and `tau_dl`, `tau_ul` [user, path], for a 4x8 panel."""
+"""Reads reference channels for a 4x8 panel: `dl`, `ul` [user, port, path] and `tau_dl`, `tau_ul` [user, path]."""
 
 import numpy as np
 
