@@ -1,5 +1,6 @@
 """UMa rays from Sionna, with its defects put right. Importing this module loads TensorFlow."""
 
+import copy
 import functools
 from typing import Any
 
@@ -32,6 +33,16 @@ class CorrectedUMa(tr38901.UMaScenario):
     @property
     def distance_3d(self) -> Any:
         return tf.norm(self.ut_loc[:, None] - self.bs_loc[:, :, None], axis=-1)
+
+    def get_param(self, parameter_name: str) -> Any:
+        """Sionna's values, looked up by each user's state. It derives them anew on every call, 50 times a draw."""
+        by_state = vars(self).setdefault("_by_state", {})
+        if parameter_name not in by_state:
+            probe = copy.copy(self)
+            probe._ut_loc, probe._bs_loc = tf.zeros((1, 3, 3)), tf.zeros((1, 1, 3))
+            probe._los, probe._in_state = tf.constant([[[False, True, False]]]), tf.constant([[False, False, True]])
+            by_state[parameter_name] = tr38901.UMaScenario.get_param(probe, parameter_name).numpy()[0, 0]
+        return tf.constant(by_state[parameter_name][self.los.numpy() + 2 * self.indoor.numpy()[:, None]])
 
 
 @functools.cache

@@ -12,7 +12,8 @@ import time
 
 from csiloop.sim.runtime import load_keras
 
-USERS_PER_PASS = 64
+# Users in one call, by slots: the same for both.
+BATCH = {1: 50, 16: 8}
 
 
 def csiloop_job(slots):
@@ -22,8 +23,8 @@ def csiloop_job(slots):
     def job(users, seed):
         tables = {"gnb": {"rows": 4, "polarizations": 1}, "carrier": {"resource_blocks": 55}}
         source = open_channels(Deployment(seed=seed, channel={"users": users, "slots": slots}, **tables))
-        for start in range(0, users, USERS_PER_PASS):
-            channels = source[start : start + USERS_PER_PASS]
+        for start in range(0, users, BATCH[slots]):
+            channels = source[start : start + BATCH[slots]]
             for link in ("downlink", "uplink"):
                 channels.response(link)
 
@@ -34,7 +35,7 @@ def sionna_job(slots, compiled):
     import tensorflow as tf
     from sionna.phy.channel import cir_to_ofdm_channel, gen_single_sector_topology, subcarrier_frequencies, tr38901
 
-    batch = 50 if slots == 1 else 8
+    batch = BATCH[slots]
     gnb, ue = tr38901.PanelArray(4, 8, "single", "V", "38.901", 2.14e9), tr38901.Antenna("single", "V", "omni", 2.14e9)
     model = tr38901.UMa(2.14e9, "low", ue, gnb, "downlink", enable_pathloss=False, enable_shadow_fading=False)
     frequencies = subcarrier_frequencies(660, 15e3)

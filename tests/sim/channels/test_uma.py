@@ -137,3 +137,11 @@ def test_sionnas_generator_is_left_alone():
     before = config.tf_rng.state.numpy()
     draw(2)
     np.testing.assert_array_equal(config.tf_rng.state.numpy(), before)
+
+
+@pytest.mark.parametrize("name", ["muDS", "cDS", "rTau", "corrDistASD"])
+def test_looked_up_parameters_are_sionnas(name):
+    scenario = draw_sionna(Deployment(channel={"indoor_fraction": 0.3, "site_distance_m": 200}), 30, seed=0)[0]
+    theirs = tr38901.UMaScenario.get_param(scenario, name).numpy()
+    assert len(np.unique(theirs)) > 1
+    np.testing.assert_array_equal(scenario.get_param(name), theirs)
