@@ -26,6 +26,12 @@ _PATHS = 24
 class CorrectedUMa(tr38901.UMaScenario):
     """Sionna 1.2.2 mirrors the LOS ray's arrival zenith, and returns the 2D distance as the 3D one."""
 
+    def __init__(self, carrier_hz: float) -> None:
+        # Rays do not depend on the arrays.
+        element = tr38901.Antenna("single", "V", "omni", carrier_hz, precision="single")
+        super().__init__(carrier_hz, "low", element, element, "downlink", precision="single")
+        self._by_state: dict[str, np.ndarray] = {}
+
     @property
     def los_zoa(self) -> Any:
         return 180 - self.los_zod
@@ -36,7 +42,7 @@ class CorrectedUMa(tr38901.UMaScenario):
 
     def get_param(self, parameter_name: str) -> Any:
         """Sionna's values, looked up by each user's state. It derives them anew on every call, 50 times a draw."""
-        by_state = vars(self).setdefault("_by_state", {})
+        by_state = self._by_state
         if parameter_name not in by_state:
             probe = copy.copy(self)
             probe._ut_loc, probe._bs_loc = tf.zeros((1, 3, 3)), tf.zeros((1, 1, 3))
@@ -48,9 +54,7 @@ class CorrectedUMa(tr38901.UMaScenario):
 @functools.cache
 def _generators(carrier_hz: float, line_of_sight: bool | None) -> tuple[Any, Any, Any]:
     """One set for each `line_of_sight`, because a scenario never forgets a forced state."""
-    # Rays do not depend on the arrays.
-    element = tr38901.Antenna("single", "V", "omni", carrier_hz, precision="single")
-    scenario = CorrectedUMa(carrier_hz, "low", element, element, "downlink", precision="single")
+    scenario = CorrectedUMa(carrier_hz)
     rays = tr38901.RaysGenerator(scenario)
     # Sionna 1.2.2 has -0.1481 for -1.1481.
     rays._ray_offsets = tf.constant(RAY_OFFSETS, tf.float32)
