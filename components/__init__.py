@@ -6,16 +6,16 @@ Keras is loaded when the first layer is asked for, not on import.
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from .catalog import CODECS, UPSAMPLERS
-from .errors import CsiloopError
+from .core.catalog import CODECS, UPSAMPLERS
+from .core.errors import CsiloopError
+from .core.geometry import Panel
+from .core.grid import PilotGrid
 from .factory import make_codec, make_upsampler
-from .geometry import Panel
-from .grid import PilotGrid
 
 if TYPE_CHECKING:
+    from .core.learned import Example, Learned
     from .feedback.base import ChannelCodec, Codec, PrecoderCodec
     from .functions import numpy_codec, numpy_upsampler
-    from .learned import Example, Learned
     from .networks import KerasCodec, KerasUpsampler
     from .upsamplers.base import Observation, Upsampler
 
@@ -23,10 +23,10 @@ _NEEDS_KERAS = {
     "ChannelCodec": ".feedback.base",
     "Codec": ".feedback.base",
     "PrecoderCodec": ".feedback.base",
-    "Example": ".learned",
+    "Example": ".core.learned",
     "KerasCodec": ".networks",
     "KerasUpsampler": ".networks",
-    "Learned": ".learned",
+    "Learned": ".core.learned",
     "Observation": ".upsamplers.base",
     "Upsampler": ".upsamplers.base",
     "numpy_codec": ".functions",

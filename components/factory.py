@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from .catalog import CODECS, UPSAMPLERS
-from .checkpoint import read_checkpoint, shipped_checkpoints
-from .errors import CsiloopError, unknown_name
-from .geometry import Panel
-from .grid import PilotGrid
+from .core.catalog import CODECS, UPSAMPLERS
+from .core.checkpoint import read_checkpoint, shipped_checkpoints
+from .core.errors import CsiloopError, unknown_name
+from .core.geometry import Panel
+from .core.grid import PilotGrid
 
 if TYPE_CHECKING:
     from .feedback.base import Codec
@@ -95,7 +95,7 @@ def check_options(name: Named, cls: type, options: Iterable[str]) -> None:
 def _make(
     kind: str, name: Named, system: tuple[Any, Any], checkpoint: str | Path | None, options: dict[str, Any]
 ) -> Any:
-    from .learned import Learned
+    from .core.learned import Learned
 
     cls: Any = method_class(kind, name)
     method = method_name(name)

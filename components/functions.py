@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import to_numpy
-from .catalog import Reports
-from .errors import CsiloopError, unknown_name
+from .core.arrays import to_numpy
+from .core.catalog import Reports
+from .core.errors import CsiloopError, unknown_name
 from .feedback.base import ChannelCodec, Codec, PrecoderCodec
 from .upsamplers.base import Observation, Upsampler
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from .arrays import Array, power, rms, to_numpy
-from .errors import CsiloopError
+from .core.arrays import Array, power, rms, to_numpy
+from .core.errors import CsiloopError
 
 
 def squared_error_ratio(estimate: Array, truth: Array) -> np.ndarray:

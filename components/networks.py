@@ -6,8 +6,10 @@ import keras
 import numpy as np
 from keras import ops
 
-from .arrays import Array, power, to_numpy
-from .errors import CsiloopError
+from .core.arrays import Array, power, to_numpy
+from .core.errors import CsiloopError
+from .core.learned import Example, Learned
+from .core.tiles import from_planes, to_planes
 from .feedback.bits import pack, unpack
 from .feedback.eigenvectors import phases, strongest_direction, unit_norm
 from .feedback.quantizers import (
@@ -18,8 +20,6 @@ from .feedback.quantizers import (
     split_gain,
     straight_through,
 )
-from .learned import Example, Learned
-from .tiles import from_planes, to_planes
 from .upsamplers.base import Observation, Upsampler, normalize
 
 _TINY = 1e-12

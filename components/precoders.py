@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from .arrays import adjoint, rms
-from .errors import CsiloopError
+from .core.arrays import adjoint, rms
+from .core.errors import CsiloopError
 
 
 def subband_precoders(

@@ -7,13 +7,13 @@ import sys
 from pathlib import Path
 
 from csiloop.components import CsiloopError
-from csiloop.sim.studies.figure_choice import figures_of
-from csiloop.sim.studies.layout import lay_out
-from csiloop.sim.studies.loading import built_in_scenarios
-from csiloop.sim.studies.plots import render
-from csiloop.sim.studies.results import write_file
-from csiloop.sim.studies.runner import run_study
-from csiloop.sim.studies.tables import to_csv
+from csiloop.sim.report.layout import lay_out
+from csiloop.sim.report.plots import render
+from csiloop.sim.runner.csv_tables import to_csv
+from csiloop.sim.runner.results import write_file
+from csiloop.sim.scenario.figures import figures_of
+from csiloop.sim.scenario.loading import built_in_scenarios
+from csiloop.sim.study import run_study
 
 FOLDER = Path(__file__).parent
 

@@ -12,25 +12,25 @@ if TYPE_CHECKING:
     from .channels.importing import import_channels as import_channels
     from .channels.importing import import_file as import_file
     from .channels.store import open_channel_file as open_channel_file
-    from .studies.loading import load_scenario as load_scenario
-    from .studies.report import plot as plot
-    from .studies.results import read_results as read_results
-    from .studies.runner import run as run
-    from .studies.runner import run_study as run_study
-    from .studies.settings import Scenario as Scenario
+    from .report.page import plot as plot
+    from .runner.results import read_results as read_results
+    from .scenario.loading import load_scenario as load_scenario
+    from .scenario.schema import Scenario as Scenario
+    from .study import run as run
+    from .study import run_study as run_study
     from .training.api import train as train
 
 _MODULES = {
-    "Scenario": ".studies.settings",
+    "Scenario": ".scenario.schema",
     "generate": ".channels.generating",
     "import_channels": ".channels.importing",
     "import_file": ".channels.importing",
-    "load_scenario": ".studies.loading",
+    "load_scenario": ".scenario.loading",
     "open_channel_file": ".channels.store",
-    "plot": ".studies.report",
-    "read_results": ".studies.results",
-    "run": ".studies.runner",
-    "run_study": ".studies.runner",
+    "plot": ".report.page",
+    "read_results": ".runner.results",
+    "run": ".study",
+    "run_study": ".study",
     "save_channels": ".channels.generating",
     "train": ".training.api",
 }

@@ -13,8 +13,8 @@ from pathlib import Path
 import pytest
 
 from csiloop.sim.cli import main
-from csiloop.sim.studies.loading import built_in_scenarios
-from csiloop.sim.studies.plan import Plan
+from csiloop.sim.runner.plan import Plan
+from csiloop.sim.scenario.loading import built_in_scenarios
 from csiloop.sim.training.trainer import Trainer
 
 ROOT = Path(__file__).parents[1]

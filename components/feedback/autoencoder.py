@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from keras import ops
 
-from ..arrays import Array, phasor, to_numpy
-from ..errors import CsiloopError
-from ..learned import Example, Learned
+from ..core.arrays import Array, phasor, to_numpy
+from ..core.errors import CsiloopError
+from ..core.learned import Example, Learned
 from .base import Codec
 from .bits import BitReader, pack
 from .bottleneck import MAX_LATENT_BITS

@@ -1,16 +1,16 @@
 """The contract of a feedback codec."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import keras
 import numpy as np
 
-from ..arrays import Array, to_numpy
-from ..catalog import Reports
-from ..errors import CsiloopError
-from ..geometry import Panel
-from ..layer import Component
-from ..learned import Learned
+from ..core.arrays import Array, to_numpy
+from ..core.catalog import Reports
+from ..core.errors import CsiloopError
+from ..core.geometry import Panel
+from ..core.layer import Component
+from ..core.learned import Learned
 from .eigenvectors import unit_norm
 
 
@@ -75,6 +75,31 @@ class Codec(Component):
             report, batch=len(bits), stream=self.streams, port=self.panel.ports, frequency=self.frequencies
         )
         return unit_norm(report) if self.reports == "precoders" else report
+
+    @property
+    def has_memory(self) -> bool:
+        """Whether a report depends on earlier ones. If not, both states stay None and reports may share a batch."""
+        return False
+
+    @property
+    def cycle_reports(self) -> int:
+        """How many reports pass until their lengths repeat. Scores cover whole cycles, so all count equally."""
+        return 1
+
+    def encode_step(self, report: Array, state: Any = None, noise_var: Array = 0.0) -> tuple[np.ndarray, Any]:
+        """At the UE: the bits of one report, and the state for the next. The first report's state is None.
+
+        `noise_var` is the variance of the noise in each entry of the report: a number, or [batch].
+        """
+        return self.encode(report), None
+
+    def decode_step(self, bits: Array, state: Any = None, uplink: Array | None = None) -> tuple[np.ndarray, Any]:
+        """At the gNB: the decoded report, and the state for the next. The first report's state is None."""
+        return self.decode(bits, uplink), None
+
+    def sent_bits(self, bits: np.ndarray) -> np.ndarray:
+        """How many of each report's bits go on the air, [batch]. A report may be shorter than its padded row."""
+        return np.full(len(bits), bits.shape[1])
 
     def call(self, report: Array, uplink: Array | None = None) -> Array:
         """What the gNB holds after one report has been sent."""

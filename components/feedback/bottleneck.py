@@ -4,7 +4,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from ..arrays import Array
+from ..core.arrays import Array
 from .quantizers import gaussian_quantizer
 
 MAX_LATENT_BITS = 6

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ..arrays import phasor, power
-from ..geometry import Panel
+from ..core.arrays import phasor, power
+from ..core.geometry import Panel
 from .bits import pack, unpack, width_for
 
 _OVERSAMPLING = 4

@@ -6,8 +6,8 @@ import keras
 import numpy as np
 from keras import layers, ops
 
-from ..arrays import Array, power
-from ..geometry import Panel
+from ..core.arrays import Array, power
+from ..core.geometry import Panel
 from .autoencoder import Autoencoder
 from .base import ChannelCodec
 from .bottleneck import Bottleneck

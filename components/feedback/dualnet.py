@@ -8,12 +8,12 @@ import keras
 import numpy as np
 from keras import ops
 
-from ..arrays import Array, adjoint, power, rms, to_numpy
-from ..errors import CsiloopError
-from ..geometry import Panel
-from ..learned import Example, Learned
-from ..tiles import beam_order, from_planes, from_tiles, level, residual_stack, to_planes, to_tiles
-from ..transforms import to_delays
+from ..core.arrays import Array, adjoint, power, rms, to_numpy
+from ..core.errors import CsiloopError
+from ..core.geometry import Panel
+from ..core.learned import Example, Learned
+from ..core.tiles import beam_order, from_planes, from_tiles, level, residual_stack, to_planes, to_tiles
+from ..core.transforms import to_delays
 from .base import ChannelCodec
 from .bits import pack, unpack
 from .factored_dense import FactoredDense

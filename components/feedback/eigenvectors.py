@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..arrays import adjoint
+from ..core.arrays import adjoint
 
 _TINY = np.float32(1e-30)
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..geometry import Panel
+from ..core.geometry import Panel
 from .base import PrecoderCodec
 from .nr.beams import in_chunks, unit_vectors
 from .nr.etype2_report import MAX_CQI_SUBBANDS, EType2Format, EType2Pmi

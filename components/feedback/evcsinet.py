@@ -6,10 +6,10 @@ import keras
 import numpy as np
 from keras import layers, ops
 
-from ..arrays import Array
-from ..errors import CsiloopError
-from ..geometry import Panel
-from ..transforms import from_beams, to_beams
+from ..core.arrays import Array
+from ..core.errors import CsiloopError
+from ..core.geometry import Panel
+from ..core.transforms import from_beams, to_beams
 from .autoencoder import Autoencoder
 from .base import PrecoderCodec
 from .bottleneck import Bottleneck

@@ -4,9 +4,9 @@ import keras
 import numpy as np
 from keras import ops
 
-from ..arrays import Array, adjoint, like, phasor, power
-from ..tiles import from_planes, to_planes
-from ..transforms import from_delays, to_delays
+from ..core.arrays import Array, adjoint, like, phasor, power
+from ..core.tiles import from_planes, to_planes
+from ..core.transforms import from_delays, to_delays
 
 
 class FactoredDense(keras.layers.Layer):

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..arrays import power
-from ..errors import CsiloopError
+from ..core.arrays import power
+from ..core.errors import CsiloopError
 from .bits import BitReader, pack, unpack
 from .eigenvectors import norms, phases, strongest_direction
 from .quantizers import MAX_GAUSSIAN_BITS, gaussian_quantizer

@@ -1,13 +1,14 @@
 """PCA feedback ("Study on Downlink CSI compression: Are Neural Networks the Only Solution?", section II)."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Array, adjoint, power, rms, to_numpy
-from ..errors import CsiloopError
-from ..geometry import Panel
-from ..transforms import from_delays, to_delays
+from ..core.arrays import Array, adjoint, power, rms, to_numpy
+from ..core.errors import CsiloopError
+from ..core.geometry import Panel
+from ..core.transforms import from_delays, to_delays
 from .base import ChannelCodec, Codec, PrecoderCodec
 from .bits import BitReader, pack, unpack
 from .eigenvectors import norms, unit_norm
@@ -18,6 +19,13 @@ from .taps import TapWindow
 # Entries per NumPy pass: enough to hide Python's overhead, few enough to stay in the cache.
 _ENTRIES_PER_PASS = 2**18
 _DISTORTION_BITS = 6
+
+
+class SharedBasis(NamedTuple):
+    """Each end's state between two full reports: the last full one [batch, num_bits], and the updates still to come."""
+
+    full_bits: np.ndarray
+    updates_left: int
 
 
 class PCA(Codec):
@@ -82,6 +90,31 @@ class PCA(Codec):
         bits = to_numpy(bits)
         self.check_shape("updates", bits, batch=None, bit=self.update_bits)
         return self.decode(np.concatenate([bits, self._basis_of(full_bits, len(bits))], axis=1))
+
+    @property
+    def has_memory(self) -> bool:
+        return self.basis_period > 1
+
+    @property
+    def cycle_reports(self) -> int:
+        return self.basis_period
+
+    def encode_step(
+        self, report: Array, state: SharedBasis | None = None, noise_var: Array = 0.0
+    ) -> tuple[np.ndarray, SharedBasis | None]:
+        bits = self.encode(report) if state is None else self.encode_update(report, state.full_bits)
+        return bits, self._next_state(bits, state)
+
+    def decode_step(
+        self, bits: Array, state: SharedBasis | None = None, uplink: Array | None = None
+    ) -> tuple[np.ndarray, SharedBasis | None]:
+        report = self.decode(bits) if state is None else self.decode_update(bits, state.full_bits)
+        return report, self._next_state(bits, state)
+
+    def _next_state(self, bits: Array, state: SharedBasis | None) -> SharedBasis | None:
+        """None when the next report is a full one."""
+        full_bits, updates_left = state or SharedBasis(to_numpy(bits).copy(), self.basis_period)
+        return SharedBasis(full_bits, updates_left - 1) if updates_left > 1 else None
 
     def to_bits(self, report: np.ndarray) -> np.ndarray:
         return self._in_passes(self._encode, report)

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Array, cast, constant, like, namespace
-from ..errors import CsiloopError
+from ..core.arrays import Array, cast, constant, like, namespace
+from ..core.errors import CsiloopError
 from .bits import pack, unpack
 
 # Steps of 0.012 dB from 1e-24 to 1e14, which add an error of −68 dB. Code 0 is silence.

@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 
-from ..errors import CsiloopError
+from ..core.errors import CsiloopError
 
 
 class TapWindow:

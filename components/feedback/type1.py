@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..geometry import Panel
+from ..core.geometry import Panel
 from .base import PrecoderCodec
 from .bits import width_for
 from .nr.beams import LAYOUTS, check_choice, check_panel, in_chunks, unit_vectors

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..geometry import Panel
+from ..core.geometry import Panel
 from .base import PrecoderCodec
 from .nr.beams import in_chunks, unit_vectors
 from .nr.type2_report import Type2Format, Type2Pmi

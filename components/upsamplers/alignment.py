@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from ..arrays import Array, cast, constant, like, namespace, phasor, power
-from ..geometry import Panel
-from ..grid import PilotGrid
-from ..transforms import to_beams, to_delays
+from ..core.arrays import Array, cast, constant, like, namespace, phasor, power
+from ..core.geometry import Panel
+from ..core.grid import PilotGrid
+from ..core.transforms import to_beams, to_delays
 from .base import Observation
 from .delay_grid import DelayGrid
 

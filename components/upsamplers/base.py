@@ -5,12 +5,12 @@ from typing import Any, ClassVar, NamedTuple
 import keras
 import numpy as np
 
-from ..arrays import Array, cast, like, namespace, rms, scaled, to_numpy
-from ..errors import CsiloopError
-from ..geometry import Panel
-from ..grid import PilotGrid
-from ..layer import Component
-from ..learned import Learned
+from ..core.arrays import Array, cast, like, namespace, rms, scaled, to_numpy
+from ..core.errors import CsiloopError
+from ..core.geometry import Panel
+from ..core.grid import PilotGrid
+from ..core.layer import Component
+from ..core.learned import Learned
 
 # Channel entries per NumPy pass: enough to hide Python's overhead, few enough to bound memory.
 _ENTRIES_PER_PASS = 2**18

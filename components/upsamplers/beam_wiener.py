@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Array, adjoint, cast, delay_phasors, gather, like, namespace, power, scaled
-from ..geometry import Panel
-from ..grid import PilotGrid
+from ..core.arrays import Array, adjoint, cast, delay_phasors, gather, like, namespace, power, scaled
+from ..core.geometry import Panel
+from ..core.grid import PilotGrid
 from .alignment import aligned_uplink
 from .base import Observation
 from .delay_grid import DelayGrid

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ..arrays import Array, gather, like, namespace, pad
-from ..grid import PilotGrid
-from ..transforms import from_delays, to_delays
+from ..core.arrays import Array, gather, like, namespace, pad
+from ..core.grid import PilotGrid
+from ..core.transforms import from_delays, to_delays
 
 
 class DelayGrid:

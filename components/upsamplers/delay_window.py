@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from ..arrays import Array, adjoint, like, namespace, power
-from ..errors import CsiloopError
-from ..geometry import Panel
-from ..grid import PilotGrid
-from ..tiles import beam_order, from_planes, level, real_form, times, to_planes
+from ..core.arrays import Array, adjoint, like, namespace, power
+from ..core.errors import CsiloopError
+from ..core.geometry import Panel
+from ..core.grid import PilotGrid
+from ..core.tiles import beam_order, from_planes, level, real_form, times, to_planes
 from .alignment import aligned_uplink
 from .base import Observation
 

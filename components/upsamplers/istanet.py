@@ -4,12 +4,12 @@ import keras
 import numpy as np
 from keras import ops
 
-from ..arrays import Array, adjoint, like, power
-from ..errors import CsiloopError
-from ..geometry import Panel
-from ..grid import PilotGrid
-from ..learned import Example
-from ..tiles import TILE, ConvStack, from_planes, from_tiles, real_form, times, to_planes, to_tiles
+from ..core.arrays import Array, adjoint, like, power
+from ..core.errors import CsiloopError
+from ..core.geometry import Panel
+from ..core.grid import PilotGrid
+from ..core.learned import Example
+from ..core.tiles import TILE, ConvStack, from_planes, from_tiles, real_form, times, to_planes, to_tiles
 from .base import Observation
 from .delay_window import TAP_GAIN, DelayWindow
 from .tiled import TiledUpsampler, mean_squared_error, observe, take_rows, tile_rows

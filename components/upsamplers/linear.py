@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ..arrays import Array, like, namespace, scaled
-from ..grid import PilotGrid
+from ..core.arrays import Array, like, namespace, scaled
+from ..core.grid import PilotGrid
 from .base import Observation, Upsampler
 
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ..arrays import Array, like, namespace, power, scaled
-from ..geometry import Panel
-from ..grid import PREFIX_FRACTION, PilotGrid
+from ..core.arrays import Array, like, namespace, power, scaled
+from ..core.geometry import Panel
+from ..core.grid import PREFIX_FRACTION, PilotGrid
 from .base import Observation, Upsampler
 
 # The strongest path is usually the first, and a filter is poor at the edge of its window.

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Array, adjoint, cast, constant, delay_phasors, gather, like, namespace, power
+from ..core.arrays import Array, adjoint, cast, constant, delay_phasors, gather, like, namespace, power
 from .delay_grid import DelayGrid
 
 # Each round keeps this many of the paths so far, adds this many peaks of what they leave, and refines them all.

@@ -6,8 +6,8 @@ Both classes take the `prior` P [batch, beam, delay], the `noise` σ² [batch, b
 
 import numpy as np
 
-from ..arrays import Array, adjoint, cast, constant, like, namespace, pad, power, scaled
-from ..transforms import from_delays, to_delays
+from ..core.arrays import Array, adjoint, cast, constant, like, namespace, pad, power, scaled
+from ..core.transforms import from_delays, to_delays
 
 
 class CombCovariance:

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Array, adjoint, cast, constant, delay_phasors, gather, like, namespace, pad, power
-from ..grid import PREFIX_FRACTION
+from ..core.arrays import Array, adjoint, cast, constant, delay_phasors, gather, like, namespace, pad, power
+from ..core.grid import PREFIX_FRACTION
 from .beam_wiener import BeamProblem, BeamWiener
 from .path_search import PATHS, find_paths, on_downlink
 from .ul_wiener import uplink_prior

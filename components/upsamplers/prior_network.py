@@ -7,7 +7,7 @@ which NumPy and XLA both run at full speed.
 import keras
 import numpy as np
 
-from ..arrays import Array, like, namespace
+from ..core.arrays import Array, like, namespace
 
 
 class DelayConvolution(keras.layers.Layer):

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 from keras import ops
 
-from ..arrays import Array, namespace
-from ..geometry import Panel
-from ..grid import PilotGrid
-from ..learned import Example
-from ..tiles import from_planes, from_tiles, residual_stack, row_order, to_planes, to_tiles
+from ..core.arrays import Array, namespace
+from ..core.geometry import Panel
+from ..core.grid import PilotGrid
+from ..core.learned import Example
+from ..core.tiles import from_planes, from_tiles, residual_stack, row_order, to_planes, to_tiles
 from .base import Observation
 from .linear import interpolate
 from .tiled import TiledUpsampler, mean_squared_error, observe, random_tile_rows, take_rows

@@ -4,12 +4,12 @@ import keras
 import numpy as np
 from keras import ops
 
-from ..arrays import Array, adjoint, like, to_numpy
-from ..errors import CsiloopError
-from ..geometry import Panel
-from ..grid import PilotGrid
-from ..learned import Example
-from ..tiles import (
+from ..core.arrays import Array, adjoint, like, to_numpy
+from ..core.errors import CsiloopError
+from ..core.geometry import Panel
+from ..core.grid import PilotGrid
+from ..core.learned import Example
+from ..core.tiles import (
     ConvStack,
     from_planes,
     from_tiles,

@@ -3,8 +3,8 @@
 import numpy as np
 from keras import ops
 
-from ..arrays import Array, to_numpy
-from ..tiles import TILE, ConvStack, from_tiles, level, to_tiles
+from ..core.arrays import Array, to_numpy
+from ..core.tiles import TILE, ConvStack, from_tiles, level, to_tiles
 from .base import Observation
 from .istanet import ISTANet, Phase
 from .srcsinet import bandpass_design

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from keras import ops
 
-from ..arrays import Array
-from ..learned import Example, Learned
-from ..tiles import TILE
+from ..core.arrays import Array
+from ..core.learned import Example, Learned
+from ..core.tiles import TILE
 from .base import Observation, Upsampler, normalize
 
 

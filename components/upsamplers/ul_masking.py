@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..arrays import Array, cast, gather, namespace, power, scaled
-from ..errors import CsiloopError
-from ..geometry import Panel
-from ..grid import PilotGrid
-from ..transforms import from_beam_delay, to_beam_delay, to_beams
+from ..core.arrays import Array, cast, gather, namespace, power, scaled
+from ..core.errors import CsiloopError
+from ..core.geometry import Panel
+from ..core.grid import PilotGrid
+from ..core.transforms import from_beam_delay, to_beam_delay, to_beams
 from .alignment import aligned_uplink
 from .base import Observation, Upsampler
 from .delay_grid import DelayGrid

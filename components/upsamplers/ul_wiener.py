@@ -1,8 +1,8 @@
 """The optimal soft form of UL Masking, with no training."""
 
-from ..arrays import Array, namespace, power
-from ..geometry import Panel
-from ..grid import PilotGrid
+from ..core.arrays import Array, namespace, power
+from ..core.geometry import Panel
+from ..core.grid import PilotGrid
 from .base import Observation, Upsampler
 from .beam_wiener import BeamProblem, BeamWiener
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ..arrays import Array, adjoint, constant, like, namespace, phasor, power
-from ..geometry import Panel
+from ..core.arrays import Array, adjoint, constant, like, namespace, phasor, power
+from ..core.geometry import Panel
 
 # Candidate ratios of the uplink carrier to the downlink's, by which the uplink's beams squint.
 _CARRIER_RATIOS = np.arange(0.8, 1.21, 0.025, dtype=np.float32)

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..arrays import Array, delay_phasors, namespace, power, scaled
-from ..errors import CsiloopError
-from ..geometry import Panel
-from ..grid import PilotGrid
-from ..learned import Example, Learned
+from ..core.arrays import Array, delay_phasors, namespace, power, scaled
+from ..core.errors import CsiloopError
+from ..core.geometry import Panel
+from ..core.grid import PilotGrid
+from ..core.learned import Example, Learned
 from .base import Observation, Upsampler, normalize
 from .beam_wiener import BeamProblem, BeamWiener, evidence
 from .linear import interpolate

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..files import atomic_path
+from ..core.files import atomic_path
 from .hdf5 import create_hdf5
 from .store import FORMAT, VERSION, ChannelFile
 from .writing import datasets, require_room, user_runs

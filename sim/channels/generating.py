@@ -8,7 +8,7 @@ from pathlib import Path
 
 from csiloop.components import CsiloopError
 
-from ..memory import require_memory
+from ..core.memory import require_memory
 from .base import Channels, ChannelSource
 from .exporting import EXPORTERS, export
 from .settings import Deployment

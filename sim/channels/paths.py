@@ -7,8 +7,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from csiloop.components import CsiloopError
-from csiloop.components.arrays import delay_phasors, phasor, power, rms
-from csiloop.components.grid import PREFIX_FRACTION
+from csiloop.components.core.arrays import delay_phasors, phasor, power, rms
+from csiloop.components.core.grid import PREFIX_FRACTION
 
 from .base import Channels, Index, Link
 

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from csiloop.components import CsiloopError
-from csiloop.components.arrays import power
+from csiloop.components.core.arrays import power
 
 from .base import Channels, Index, Link
 

@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 
 from csiloop.components import Panel
 
-from ..settings import AnyCase, Settings
+from ..core.settings import AnyCase, Settings
 
 Share = Annotated[float, Field(ge=0)]
 

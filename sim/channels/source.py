@@ -7,7 +7,7 @@ import numpy as np
 
 from csiloop.components import CsiloopError
 
-from ..seeding import stream
+from ..core.seeding import stream
 from .base import CLASS_EDGES_S, CLASS_NAMES, ChannelSource
 from .cdl import draw_cdl
 from .paths import PathChannels, Paths, join, rms_delay_spread

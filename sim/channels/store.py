@@ -9,10 +9,10 @@ import h5py
 import numpy as np
 
 from csiloop.components import CsiloopError
-from csiloop.components.arrays import rms
+from csiloop.components.core.arrays import rms
 
-from ..documents import Document, validate
-from ..settings import Settings
+from ..core.documents import Document, validate
+from ..core.settings import Settings
 from .base import Channels, Link
 from .paths import PathChannels, Paths
 from .responses import ResponseChannels

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.constants import speed_of_light
 
-from csiloop.components.arrays import phasor
+from csiloop.components.core.arrays import phasor
 
-from ..seeding import stream
+from ..core.seeding import stream
 from .base import Link
 from .paths import Paths
 from .rays import Rays

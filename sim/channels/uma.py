@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..runtime import load_keras
+from ..core.runtime import load_keras
 from .cdl import RAY_OFFSETS
 from .rays import Rays, headings_and_keys
 from .settings import Deployment

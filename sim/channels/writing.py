@@ -20,7 +20,7 @@ from rich.progress import Progress
 
 from csiloop.components import CsiloopError
 
-from ..files import atomic_path
+from ..core.files import atomic_path
 from .base import Channels, Link
 from .hdf5 import create_hdf5
 from .paths import PathChannels

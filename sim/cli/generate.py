@@ -23,8 +23,8 @@ def command(
     """Write a scenario's channels to a file. Run it again to go on after an interruption."""
     from ..channels.generating import save_channels
     from ..channels.writing import format_size
-    from ..documents import parse_assignments
-    from ..studies.loading import load_scenario
+    from ..core.documents import parse_assignments
+    from ..scenario.loading import load_scenario
 
     from_file = {"channel.file": str(channels)} if channels else {}
     loaded = load_scenario(scenario, from_file | parse_assignments(assignments))

@@ -5,9 +5,9 @@ from csiloop.components import CODECS, UPSAMPLERS
 
 def command() -> None:
     """Lists the built-in scenarios, the codecs and upsamplers with their options, and the metrics."""
-    from ..documents import read_toml
-    from ..studies.loading import built_in_scenarios
-    from ..studies.metrics import METRICS
+    from ..core.documents import read_toml
+    from ..scenario.loading import built_in_scenarios
+    from ..scores.catalog import METRICS
 
     sections = {"Scenarios": {name: read_toml(path)["title"] for name, path in built_in_scenarios().items()}}
     for heading, catalog in (("Codecs", CODECS), ("Upsamplers", UPSAMPLERS)):

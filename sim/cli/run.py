@@ -10,7 +10,7 @@ import typer
 from .options import Assignments, ChannelFile, ScenarioName
 
 if TYPE_CHECKING:
-    from ..studies.results import Results
+    from ..runner.results import Results
 
 _MOST_ROWS = 60
 
@@ -28,12 +28,12 @@ def command(
     ] = None,
 ) -> None:
     """Runs a study, and writes its tables, figures and report. After a kill, the same command goes on."""
-    from ..documents import parse_assignments
-    from ..studies.loading import load_scenario
+    from ..core.documents import parse_assignments
+    from ..scenario.loading import load_scenario
 
     loaded = load_scenario(scenario, parse_assignments(assignments) | ({"channel.file": channels} if channels else {}))
 
-    from ..studies.runner import run_study
+    from ..study import run_study
 
     try:
         results, folder = run_study(
@@ -53,7 +53,7 @@ def _print_table(results: "Results") -> None:
     from rich.table import Table
     from rich.text import Text
 
-    from ..studies.summary import summarize
+    from ..report.summary import summarize
 
     overall = results.table[results.table["group"] == "all"]
     header, *rows = summarize(overall, results.keys)

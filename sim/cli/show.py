@@ -13,9 +13,9 @@ def command(
     resolved: Annotated[bool, typer.Option("--resolved", help="With every default filled in.")] = False,
 ) -> None:
     """Checks a scenario and prints it as TOML, to copy and edit."""
-    from ..documents import parse_assignments
-    from ..studies.loading import find_scenario, load_scenario
-    from ..studies.resolved import resolved_toml
+    from ..core.documents import parse_assignments
+    from ..scenario.loading import find_scenario, load_scenario
+    from ..scenario.resolved import resolved_toml
 
     loaded = load_scenario(scenario, parse_assignments(assignments))
     as_written = not (resolved or assignments)

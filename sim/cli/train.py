@@ -20,7 +20,7 @@ def command(
     out: Annotated[Path, typer.Option(metavar="DIR", help="A folder, or a .npz file.")] = Path("results/checkpoints"),
 ) -> None:
     """Trains a learned codec or upsampler. After a kill, the same command goes on where it stopped."""
-    from ..documents import parse_assignments
+    from ..core.documents import parse_assignments
     from ..training.api import train
 
     print(train(source, parse_assignments(assignments), scenario=scenario, channels=channels, out=out))

@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from csiloop.components.arrays import adjoint
+from csiloop.components.core.arrays import adjoint
 
 from ..channels.base import Channels
 from ..channels.paths import PathChannels, prefix_gain

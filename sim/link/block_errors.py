@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..seeding import stream
+from ..core.seeding import stream
 from .air import Air
 from .pdsch import send_slot
 from .precoding import precode, scale_modes

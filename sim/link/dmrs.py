@@ -8,8 +8,8 @@ import functools
 
 import numpy as np
 
-from csiloop.components.arrays import adjoint, phasor
-from csiloop.components.grid import PREFIX_FRACTION
+from csiloop.components.core.arrays import adjoint, phasor
+from csiloop.components.core.grid import PREFIX_FRACTION
 
 from .settings import DMRS_PORTS, DMRS_SYMBOLS
 

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from csiloop.components.arrays import phasor
+from csiloop.components.core.arrays import phasor
 
-from ..seeding import complex_normal
+from ..core.seeding import complex_normal
 from . import dmrs
 from .mmse import hermitian, loaded_inverse, mmse_errors, own_and_interference, product, sinrs
 from .precoding import in_blocks

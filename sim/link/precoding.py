@@ -6,10 +6,10 @@ user's covariance in that PRG as far as the gNB knows it. Their scale means noth
 
 import numpy as np
 
-from csiloop.components.arrays import adjoint, phasor, power, rms
+from csiloop.components.core.arrays import adjoint, phasor, power, rms
 from csiloop.components.precoders import orthonormal_layers, right_singular_vectors
 
-from ..seeding import complex_normal, stream
+from ..core.seeding import complex_normal, stream
 from .settings import SUBCARRIERS_PER_RB, LinkSettings
 
 # Neighbours averaged before a PRG's covariance is formed. Within the cyclic prefix a path barely turns across them.

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from csiloop.components.arrays import adjoint
+from csiloop.components.core.arrays import adjoint
 
 from .mmse import loaded_inverse, sinrs
 from .precoding import unit_rows

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from ..settings import AnyCase, Settings
+from ..core.settings import AnyCase, Settings
 
 SUBCARRIERS_PER_RB = 12
 SYMBOLS_PER_SLOT = 14

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..seeding import stream
+from ..core.seeding import stream
 from .air import Air
 from .cqi import report_quality, reported_gains
 from .outer_loop import TRANSMISSIONS, choose_mcs, next_offset, settled_choices

@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from ..documents import Document
+from ..core.documents import Document
 from .csi_rs import is_nr_band
 
 _STILL_APPLY = ("channel.file", "channel.users", "channel.slots")

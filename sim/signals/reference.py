@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from csiloop.components.arrays import power
+from csiloop.components.core.arrays import power
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,7 +9,7 @@ from pydantic import Field, model_validator
 from csiloop.components import CsiloopError, PilotGrid
 
 from ..channels.settings import CarrierSettings, Deployment, GnbSettings
-from ..settings import AnyCase, Settings, SnrDb
+from ..core.settings import AnyCase, Settings, SnrDb
 from .csi_rs import CsiRs, is_nr_band
 from .from_file import adopt_file, file_refusal
 from .srs import srs_subcarriers

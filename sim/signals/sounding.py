@@ -9,7 +9,7 @@ import numpy as np
 from csiloop.components import CsiloopError
 
 from ..channels.base import Channels, Link
-from ..seeding import complex_normal, stream
+from ..core.seeding import complex_normal, stream
 from .csi_rs import csi_rs_signal
 from .reference import ReferenceSignal
 from .settings import System

@@ -13,8 +13,8 @@ from rich.progress import Progress as ProgressBar
 from csiloop.components import CsiloopError
 from csiloop.components.factory import method_name
 
-from ..runtime import load_keras
-from ..studies.loading import ScenarioSource
+from ..core.runtime import load_keras
+from ..scenario.loading import ScenarioSource
 from .for_scenario import plan_for_scenario
 from .progress import Progress
 from .recipe import Recipe, load_recipe

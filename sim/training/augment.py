@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from csiloop.components import Example, Panel, PilotGrid
-from csiloop.components.arrays import phasor
+from csiloop.components.core.arrays import phasor
 
 
 def beam_shift(panel: Panel, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:

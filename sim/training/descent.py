@@ -9,7 +9,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from csiloop.components.arrays import Array, to_numpy
+from csiloop.components.core.arrays import Array, to_numpy
 
 from .recipe import Recipe
 

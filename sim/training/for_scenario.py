@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 from csiloop.components import CsiloopError
 from csiloop.components.factory import import_path, method_name
 
-from ..documents import Document, read_toml, with_key
-from ..runtime import load_keras
-from ..studies.cases import Case, expand
-from ..studies.changes import changed, dotted
-from ..studies.loading import ScenarioSource, find_scenario, load_scenario
-from ..studies.settings import Cell, Scenario
-from ..studies.spelling import KINDS, tidy_scenario
+from ..core.documents import Document, read_toml, with_key
+from ..core.runtime import load_keras
+from ..scenario.loading import ScenarioSource, find_scenario, load_scenario
+from ..scenario.normalizing import KINDS, tidy_scenario
+from ..scenario.overrides import changed, dotted
+from ..scenario.schema import Cell, Scenario
+from ..scenario.sweeps import Case, expand
 from .recipe import DEFAULT_USERS, Recipe, load_recipe, recipe_path, shipped_recipes
 from .users import file_split
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from csiloop.components import CODECS, Codec, CsiloopError, Learned, Panel, Upsampler
-from csiloop.components.checkpoint import read_checkpoint
+from csiloop.components.core.checkpoint import read_checkpoint
 from csiloop.components.factory import check_options, method_class, method_name
 
 from .recipe import Recipe, TrainingSystem

@@ -10,7 +10,7 @@ import numpy as np
 
 from csiloop.components import CsiloopError
 
-from ..files import atomic_path
+from ..core.files import atomic_path
 
 VERSION = 1
 

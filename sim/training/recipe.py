@@ -8,15 +8,15 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field, field_serializer, field_validator, model_validator
 
 from csiloop.components import CODECS, UPSAMPLERS, CsiloopError
-from csiloop.components.checkpoint import SHIPPED
-from csiloop.components.errors import unknown_name
+from csiloop.components.core.checkpoint import SHIPPED
+from csiloop.components.core.errors import unknown_name
 from csiloop.components.factory import add_import_folder, import_path
 
-from ..documents import Document, flatten, read_toml, validate, with_key
+from ..core.documents import Document, flatten, read_toml, validate, with_key
+from ..scenario.channel_file import locate
+from ..scenario.overrides import changed
+from ..scenario.schema import FeedbackSettings
 from ..signals.settings import System
-from ..studies.changes import changed
-from ..studies.own_channels import locate
-from ..studies.settings import FeedbackSettings
 
 DEFAULT_USERS = 4000
 _FILE_KEYS = ("file", "checkpoint", "start_from")

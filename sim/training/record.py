@@ -12,11 +12,11 @@ import tomli_w
 from matplotlib.figure import Figure
 
 from csiloop.components import PrecoderCodec, Upsampler, metrics
-from csiloop.components.checkpoint import Checkpoint, read_checkpoint
+from csiloop.components.core.checkpoint import Checkpoint, read_checkpoint
 from csiloop.components.factory import method_name
 
-from ..files import atomic_path
-from .feed import Feed
+from ..core.files import atomic_path
+from .batches import Feed
 from .progress import Progress
 from .trainer import Trainer
 

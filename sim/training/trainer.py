@@ -12,9 +12,9 @@ import numpy as np
 
 from csiloop.components import CsiloopError
 
-from ..memory import require_memory
+from ..core.memory import require_memory
+from .batches import Feed, Inputs
 from .descent import Descent, validation_losses
-from .feed import Feed, Inputs
 from .layers import make_layers
 from .progress import Progress, load_progress, save_progress
 from .recipe import Recipe

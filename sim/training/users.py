@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from csiloop.components import CsiloopError
-from csiloop.components.checkpoint import Checkpoint
+from csiloop.components.core.checkpoint import Checkpoint
 
 from ..channels.base import Channels, ChannelSource
 from ..channels.paths import PathChannels, Paths

@@ -12,13 +12,13 @@ from pathlib import Path
 import numpy as np
 
 from csiloop.components import CODECS, UPSAMPLERS, make_codec, make_upsampler
-from csiloop.components.arrays import to_numpy
-from csiloop.components.checkpoint import shipped_checkpoints
+from csiloop.components.core.arrays import to_numpy
+from csiloop.components.core.checkpoint import shipped_checkpoints
 from csiloop.sim.channels.source import open_channels
-from csiloop.sim.runtime import load_keras
+from csiloop.sim.core.runtime import load_keras
+from csiloop.sim.loop.feedback_loop import ue_precoders
 from csiloop.sim.signals.settings import System
 from csiloop.sim.signals.sounding import sound
-from csiloop.sim.studies.chain import ue_precoders
 from csiloop.sim.training.layers import layer_arguments
 from csiloop.sim.training.recipe import TrainingSystem, load_recipe
 

@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 from scipy.special import ndtri
 
+from csiloop.sim.core.seeding import complex_normal, stream
 from csiloop.sim.link import tables
 from csiloop.sim.link.qam import demodulate, modulate
 from csiloop.sim.link.transport import MCS_COUNT, TransportFormat, block_sizes
-from csiloop.sim.seeding import complex_normal, stream
 
 SIZES = 5
 FEWEST_SYMBOLS = 108

@@ -10,7 +10,7 @@ import subprocess
 import sys
 import time
 
-from csiloop.sim.runtime import load_keras
+from csiloop.sim.core.runtime import load_keras
 
 # Users in one call, by slots: the same for both.
 BATCH = {1: 50, 16: 8}

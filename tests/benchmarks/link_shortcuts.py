@@ -10,11 +10,11 @@ import numpy as np
 from csiloop.sim import load_scenario, run
 from csiloop.sim.channels.source import open_channels
 from csiloop.sim.link.air import Air
-from csiloop.sim.link.scores import air_of, assumed_gains_of, modes_of
 from csiloop.sim.link.throughput import Reports, deliver
-from csiloop.sim.studies.chain import FeedbackChain
-from csiloop.sim.studies.settings import Setup
-from csiloop.sim.studies.trial import Trial
+from csiloop.sim.loop.feedback_loop import FeedbackChain
+from csiloop.sim.scenario.schema import Setup
+from csiloop.sim.scores.downlink import air_of, assumed_gains_of, modes_of
+from csiloop.sim.scores.evaluation import Trial
 
 LONG_RUN = 96
 SHORT_RUNS = (16, 8)

@@ -8,7 +8,7 @@ from reference_data import PANEL, reference_channels, reference_sounding
 from csiloop.components import make_upsampler
 from csiloop.components.metrics import nmse_db
 from csiloop.sim.channels.base import CLASS_NAMES
-from csiloop.sim.runtime import load_keras
+from csiloop.sim.core.runtime import load_keras
 
 THRESHOLDS = (0.5, 0.7, 1, 1.2, 1.5, 2, 3)
 

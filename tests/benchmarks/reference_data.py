@@ -5,7 +5,7 @@ import numpy as np
 from csiloop.components import Panel, PilotGrid
 from csiloop.sim.channels.paths import PathChannels, Paths, rms_delay_spread
 from csiloop.sim.channels.settings import CarrierSettings
-from csiloop.sim.seeding import complex_normal
+from csiloop.sim.core.seeding import complex_normal
 
 PANEL = Panel(4, 8)
 CARRIER = CarrierSettings(resource_blocks=55)

@@ -10,8 +10,8 @@ from reference_data import PANEL, reference_channels, reference_sounding
 
 from csiloop.components import make_upsampler
 from csiloop.components.metrics import squared_error_ratio
-from csiloop.sim.runtime import load_keras
-from csiloop.sim.seeding import complex_normal
+from csiloop.sim.core.runtime import load_keras
+from csiloop.sim.core.seeding import complex_normal
 
 MASKING_THRESHOLDS = (1, 1.2, 1.4, 1.6, 1.8, 2, 2.3, 2.6, 3, 3.5, 4)
 

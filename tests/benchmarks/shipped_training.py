@@ -1,6 +1,6 @@
 """Prints how each shipped checkpoint was trained, from its record, as the table in docs/training.md."""
 
-from csiloop.components.checkpoint import SHIPPED, read_checkpoint
+from csiloop.components.core.checkpoint import SHIPPED, read_checkpoint
 
 
 def span(values, digits):

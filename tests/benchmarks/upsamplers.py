@@ -8,7 +8,7 @@ import time
 from csiloop.components import make_upsampler
 from csiloop.components.factory import method_class
 from csiloop.sim.channels.source import open_channels
-from csiloop.sim.runtime import load_keras
+from csiloop.sim.core.runtime import load_keras
 from csiloop.sim.signals.settings import System
 from csiloop.sim.signals.sounding import sound
 

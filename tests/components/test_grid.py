@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from csiloop.components import CsiloopError, Panel, PilotGrid
-from csiloop.components.arrays import delay_phasors, to_numpy
-from csiloop.components.transforms import from_beam_delay, to_beam_delay
-from csiloop.sim.seeding import complex_normal
+from csiloop.components.core.arrays import delay_phasors, to_numpy
+from csiloop.components.core.transforms import from_beam_delay, to_beam_delay
+from csiloop.sim.core.seeding import complex_normal
 
 GRIDS = {
     "comb": PilotGrid(48, 15e3, range(3, 48, 12)),

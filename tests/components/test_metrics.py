@@ -6,7 +6,7 @@ import pytest
 from csiloop.components import CsiloopError
 from csiloop.components.metrics import gcs, nmse_db, sgcs
 from csiloop.components.precoders import subband_precoders
-from csiloop.sim.seeding import complex_normal
+from csiloop.sim.core.seeding import complex_normal
 
 
 @pytest.mark.parametrize("scale", [1, 1e-6, 1e-24, 1e20])

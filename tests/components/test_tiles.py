@@ -3,8 +3,8 @@ import pytest
 from scipy.signal import correlate2d
 
 from csiloop.components import Panel
-from csiloop.components.arrays import to_numpy
-from csiloop.components.tiles import (
+from csiloop.components.core.arrays import to_numpy
+from csiloop.components.core.tiles import (
     ConvStack,
     beam_order,
     from_planes,
@@ -15,7 +15,7 @@ from csiloop.components.tiles import (
     to_planes,
     to_tiles,
 )
-from csiloop.sim.seeding import complex_normal
+from csiloop.sim.core.seeding import complex_normal
 
 
 @pytest.mark.parametrize("training", [False, True])

@@ -8,10 +8,10 @@ from typing import Any, ClassVar
 import numpy as np
 from keras import ops
 
-from ...arrays import Array, rms, to_numpy
-from ...errors import CsiloopError
-from ...geometry import Panel
-from ...learned import Example, Learned
+from ...core.arrays import Array, rms, to_numpy
+from ...core.errors import CsiloopError
+from ...core.geometry import Panel
+from ...core.learned import Example, Learned
 from ...precoders import orthonormal_layers
 from ..base import ChannelCodec, PrecoderCodec
 from ..bits import pack, unpack

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...arrays import power
+from ...core.arrays import power
 from . import rings
 from .rings import BIT, FINE
 from .scan import LINKS, READS, Scan, quarter_log2

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...arrays import power
+from ...core.arrays import power
 from ..eigenvectors import phases
 from .frames import Frames
 from .header import LEVELS, LEVELS_PER_OCTAVE, HeaderCode

@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from ...arrays import adjoint, phasor, power
+from ...core.arrays import adjoint, phasor, power
 from .scan import Shape, signed
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...arrays import Array, like, namespace
+from ...core.arrays import Array, like, namespace
 from .frames import Frames
 from .rings import BIT, FINE, TOTAL, cost_of, stacked
 

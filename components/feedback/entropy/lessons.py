@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ...arrays import power
+from ...core.arrays import power
 from . import rings
 from .context import FEATURES, PREDICTORS, Forecast
 from .encoder import Effort, aimed, choose

@@ -7,7 +7,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from ...arrays import Array
+from ...core.arrays import Array
 from . import context, header, refiner, rings
 from .frames import POLARIZATION_BASES
 from .scan import PLACE_FEATURES, STATIC_FEATURES

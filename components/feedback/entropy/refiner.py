@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...arrays import Array, adjoint, namespace, power
+from ...core.arrays import Array, adjoint, namespace, power
 from .context import Received
 from .scan import COLUMN, PLACE_FEATURES, ROW, TAP, Scan, signed
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...arrays import Array
+from ...core.arrays import Array
 
 # Reconstructions are whole multiples of 1/FINE steps, probabilities of 1/TOTAL, and code lengths of 1/BIT bits.
 FINE = 16

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...arrays import power
+from ...core.arrays import power
 from . import rings
 from .context import Context, Forecast
 from .rings import BIT, ERROR_PER_BIT, FINE, SPOKES_PER_RING, TURNS

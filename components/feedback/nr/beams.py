@@ -5,9 +5,9 @@ from math import comb
 
 import numpy as np
 
-from ...arrays import adjoint
-from ...errors import CsiloopError
-from ...geometry import Panel
+from ...core.arrays import adjoint
+from ...core.errors import CsiloopError
+from ...core.geometry import Panel
 from ..bits import width_for
 from ..eigenvectors import norms
 from .fields import FieldReader, subset_index, subset_members

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...errors import CsiloopError
-from ...geometry import Panel
+from ...core.errors import CsiloopError
+from ...core.geometry import Panel
 from ..bits import width_for
 from .beams import BeamSelection, check_choice, check_panel, unit_vectors
 from .fields import FieldReader, subset_index, subset_members, write_fields

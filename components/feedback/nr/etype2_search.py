@@ -9,7 +9,7 @@ Work arrays are [2L, subband or delay, layer, candidate], so that every step is 
 
 import numpy as np
 
-from ...arrays import phasor, power
+from ...core.arrays import phasor, power
 from .beams import TINY, first_best
 from .etype2_report import EType2Format, EType2Pmi
 

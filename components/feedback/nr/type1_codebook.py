@@ -4,8 +4,8 @@ from functools import reduce
 
 import numpy as np
 
-from ...arrays import adjoint, power
-from ...geometry import Panel
+from ...core.arrays import adjoint, power
+from ...core.geometry import Panel
 from .beams import as_reals, dft_beams, first_best, oversampling
 
 # The UE knows eigenvectors but no eigenvalues here, so it ranks codewords of several layers on a nominal channel.

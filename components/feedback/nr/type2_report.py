@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...arrays import phasor
-from ...geometry import Panel
+from ...core.arrays import phasor
+from ...core.geometry import Panel
 from ..bits import width_for
 from .beams import BeamSelection, check_choice, check_panel
 from .fields import FieldReader, subband_order, write_fields

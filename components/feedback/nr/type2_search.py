@@ -7,7 +7,7 @@ all the others.
 
 import numpy as np
 
-from ...arrays import power
+from ...core.arrays import power
 from .beams import TINY, first_best
 from .type2_report import SUBBAND_AMPLITUDES, WIDEBAND_AMPLITUDES, Type2Format, Type2Pmi
 

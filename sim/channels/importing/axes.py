@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from csiloop.components.errors import CsiloopError, unknown_name
+from csiloop.components.core.errors import CsiloopError, unknown_name
 
 from .variables import Variable
 

@@ -10,11 +10,11 @@ from typing import Literal
 import numpy as np
 
 from csiloop.components import CsiloopError
-from csiloop.components.arrays import power
-from csiloop.components.transforms import to_delays
+from csiloop.components.core.arrays import power
+from csiloop.components.core.transforms import to_delays
 
-from ...documents import validate
-from ...memory import require_memory
+from ...core.documents import validate
+from ...core.memory import require_memory
 from ..paths import rms_delay_spread
 from ..responses import delay_profile, profile_delay_spread
 from ..settings import CarrierSettings, Deployment

@@ -3,8 +3,8 @@
 import numpy as np
 
 from csiloop.components import CsiloopError
-from csiloop.components.arrays import phasor, power, rms
-from csiloop.components.transforms import from_beams
+from csiloop.components.core.arrays import phasor, power, rms
+from csiloop.components.core.transforms import from_beams
 
 from ..paths import Paths
 from .axes import LAST_AXES, Layout

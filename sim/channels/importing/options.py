@@ -6,10 +6,10 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field
 
 from csiloop.components import Panel
-from csiloop.components.errors import CsiloopError, unknown_name
+from csiloop.components.core.errors import CsiloopError, unknown_name
 
-from ...documents import validate
-from ...settings import AnyCase, Settings
+from ...core.documents import validate
+from ...core.settings import AnyCase, Settings
 from ..settings import CarrierSettings
 from ..store import Content
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from csiloop.components.grid import PREFIX_FRACTION
+from csiloop.components.core.grid import PREFIX_FRACTION
 
 from ..base import CLASS_EDGES_S, CLASS_NAMES
 from ..store import ChannelFile

@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 
 from csiloop.components import CsiloopError, Example, Panel, make_codec
-from csiloop.components.arrays import power, to_numpy
+from csiloop.components.core.arrays import power, to_numpy
 from csiloop.components.factory import NoCheckpointError
 from csiloop.components.feedback.dualnet import DualNet, _pilot_tones
 from csiloop.components.feedback.factored_dense import FactoredDense
 from csiloop.components.metrics import nmse_db, squared_error_ratio
 from csiloop.sim.channels.source import open_channels
-from csiloop.sim.seeding import complex_normal
+from csiloop.sim.core.seeding import complex_normal
 from csiloop.sim.signals.settings import System
 from csiloop.sim.signals.sounding import sound
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from csiloop.components import Panel, PilotGrid, make_upsampler
-from csiloop.components.arrays import delay_phasors
+from csiloop.components.core.arrays import delay_phasors
 from csiloop.components.metrics import nmse_db
 from csiloop.components.upsamplers.alignment import aligned_uplink
 from csiloop.components.upsamplers.base import normalize
@@ -14,7 +14,7 @@ from csiloop.components.upsamplers.beam_wiener import BeamWiener
 from csiloop.components.upsamplers.delay_grid import DelayGrid
 from csiloop.components.upsamplers.path_search import find_paths
 from csiloop.components.upsamplers.pilot_covariance import CombCovariance
-from csiloop.sim.seeding import complex_normal
+from csiloop.sim.core.seeding import complex_normal
 
 PANEL = Panel(2, 2)
 IDEAL = PilotGrid(240, 15e3, range(0, 240, 12), range(0, 240, 2))

@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 
 from csiloop.components import CsiloopError, Example, Panel, PilotGrid, make_upsampler
-from csiloop.components.arrays import to_numpy
+from csiloop.components.core.arrays import to_numpy
+from csiloop.components.core.tiles import from_planes, to_planes
 from csiloop.components.factory import NoCheckpointError, method_class
 from csiloop.components.metrics import nmse_db
-from csiloop.components.tiles import from_planes, to_planes
 from csiloop.components.upsamplers.base import normalize
 from csiloop.components.upsamplers.delay_window import DelayWindow
 from csiloop.components.upsamplers.istanet import Phase
-from csiloop.sim.seeding import complex_normal
+from csiloop.sim.core.seeding import complex_normal
 
 PANEL = Panel(2, 8)
 GRID = PilotGrid(660, 15e3, range(0, 660, 12), range(0, 660, 2))

@@ -9,12 +9,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from csiloop.components import UPSAMPLERS, CsiloopError, Panel, PilotGrid, Upsampler, make_upsampler
-from csiloop.components.arrays import to_numpy
+from csiloop.components.core.arrays import to_numpy
 from csiloop.components.factory import NoCheckpointError, method_class
 from csiloop.components.metrics import nmse_db
 from csiloop.sim.channels.settings import Deployment
 from csiloop.sim.channels.source import open_channels
-from csiloop.sim.seeding import complex_normal
+from csiloop.sim.core.seeding import complex_normal
 
 PANEL = Panel(4, 8)
 GRID = PilotGrid(660, 15e3, range(0, 660, 12), range(0, 660, 2))

@@ -10,7 +10,7 @@ from csiloop.components.metrics import nmse_db
 from csiloop.components.upsamplers.alignment import aligned_uplink
 from csiloop.components.upsamplers.base import normalize
 from csiloop.sim.channels.source import open_channels
-from csiloop.sim.seeding import complex_normal
+from csiloop.sim.core.seeding import complex_normal
 from csiloop.sim.signals.settings import System
 from csiloop.sim.signals.sounding import sound
 

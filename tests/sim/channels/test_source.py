@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from sionna.phy.channel import tr38901
 
-from csiloop.components.transforms import to_beam_delay
+from csiloop.components.core.transforms import to_beam_delay
 from csiloop.sim.channels import source
 from csiloop.sim.channels.cdl import draw_cdl
 from csiloop.sim.channels.paths import rms_delay_spread

@@ -6,8 +6,8 @@ from keras import ops
 from csiloop.components import CODECS, UPSAMPLERS, Panel, PilotGrid
 from csiloop.components.factory import method_class
 from csiloop.sim import run
-from csiloop.sim.costs.counting import count_operations
-from csiloop.sim.costs.measure import operations_per_user
+from csiloop.sim.scores.cost_measurement import operations_per_user
+from csiloop.sim.scores.counting import count_operations
 from csiloop.sim.signals.settings import System
 
 REAL, COMPLEX = np.ones((3, 8, 8), np.float32), np.ones((3, 8, 8), np.complex64)

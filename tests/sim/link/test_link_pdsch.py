@@ -7,12 +7,12 @@ from sionna.phy.mimo import lmmse_equalizer
 from csiloop.components import Panel
 from csiloop.sim.channels.paths import PathChannels, Paths
 from csiloop.sim.channels.settings import CarrierSettings
+from csiloop.sim.core.seeding import complex_normal
 from csiloop.sim.link import dmrs, pdsch
 from csiloop.sim.link.air import Air
 from csiloop.sim.link.settings import LinkSettings
 from csiloop.sim.link.tables import bler_table
 from csiloop.sim.link.timeline import Timeline
-from csiloop.sim.seeding import complex_normal
 
 BAND = 132
 

@@ -5,9 +5,9 @@ from csiloop.components import CsiloopError, make_upsampler
 from csiloop.components.metrics import nmse_db
 from csiloop.sim.channels.generating import generate
 from csiloop.sim.channels.paths import PathChannels, Paths
-from csiloop.sim.documents import validate
-from csiloop.sim.runtime import load_keras
-from csiloop.sim.seeding import complex_normal
+from csiloop.sim.core.documents import validate
+from csiloop.sim.core.runtime import load_keras
+from csiloop.sim.core.seeding import complex_normal
 from csiloop.sim.signals.csi_rs import ROWS
 from csiloop.sim.signals.settings import System
 from csiloop.sim.signals.sounding import sound

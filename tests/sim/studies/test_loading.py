@@ -7,13 +7,13 @@ import pytest
 
 from csiloop.components import CsiloopError
 from csiloop.sim import load_scenario
-from csiloop.sim.documents import parse_assignments, table_in
-from csiloop.sim.studies.cases import expand
-from csiloop.sim.studies.loading import built_in_scenarios
-from csiloop.sim.studies.metrics import METRICS
-from csiloop.sim.studies.plan import Plan
-from csiloop.sim.studies.resolved import resolved_toml
-from csiloop.sim.studies.settings import Cell, ChainSettings, Scenario
+from csiloop.sim.core.documents import parse_assignments, table_in
+from csiloop.sim.runner.plan import Plan
+from csiloop.sim.scenario.loading import built_in_scenarios
+from csiloop.sim.scenario.resolved import resolved_toml
+from csiloop.sim.scenario.schema import Cell, ChainSettings, Scenario
+from csiloop.sim.scenario.sweeps import expand
+from csiloop.sim.scores.catalog import METRICS
 
 DOCS = Path(__file__).parents[3] / "docs"
 TEXT = """title = "Übersicht 通道"

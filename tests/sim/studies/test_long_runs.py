@@ -12,9 +12,9 @@ import pytest
 
 from csiloop.components import CsiloopError
 from csiloop.sim import load_scenario, read_results, run
-from csiloop.sim.studies.cluster import dask_client
-from csiloop.sim.studies.plan import Plan
-from csiloop.sim.studies.resolved import resolved_toml
+from csiloop.sim.runner.cluster import dask_client
+from csiloop.sim.runner.plan import Plan
+from csiloop.sim.scenario.resolved import resolved_toml
 
 # An upsampler that kills its own process on its second block, if the file `armed` is there.
 FRAGILE = """

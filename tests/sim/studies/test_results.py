@@ -7,9 +7,9 @@ import pytest
 
 from csiloop.components import CsiloopError
 from csiloop.sim import load_scenario, plot, read_results, run
-from csiloop.sim.studies.layout import lay_out
-from csiloop.sim.studies.plots import render
-from csiloop.sim.studies.runner import run_study
+from csiloop.sim.report.layout import lay_out
+from csiloop.sim.report.plots import render
+from csiloop.sim.study import run_study
 
 NAMES = ["=1+1 <b>$x^$</b>", "NA", '通道, "two"']
 PICTURE = {"kind": "beam-delay", "where": {"group": "all", "chain": NAMES[2]}, "passband": True}

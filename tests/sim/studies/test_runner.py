@@ -7,15 +7,16 @@ import pandas as pd
 import pytest
 
 from csiloop.components import CsiloopError, Panel, make_codec, make_upsampler
-from csiloop.components.checkpoint import read_checkpoint
+from csiloop.components.core.checkpoint import read_checkpoint
 from csiloop.components.metrics import nmse_db, sgcs
 from csiloop.components.precoders import subband_precoders
 from csiloop.sim import generate, load_scenario, run
 from csiloop.sim.channels.generating import save_channels
+from csiloop.sim.loop import feedback_loop as chain
+from csiloop.sim.scores import catalog as metrics
+from csiloop.sim.scores.base import Ratio, Score, Stop
 from csiloop.sim.signals.sounding import sound
-from csiloop.sim.studies import chain, metrics
-from csiloop.sim.studies.runner import run_study
-from csiloop.sim.studies.scores import Ratio, Score, Stop
+from csiloop.sim.study import run_study
 from csiloop.sim.training.users import describe_split
 
 PCA = {"name": "pca-ad", "components": 2}

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from csiloop.sim.studies.statistics import Tally
+from csiloop.sim.runner.statistics import Tally
 
 
 def tally_of(values, denominators=1, group=1, classes=0, blocks=1):

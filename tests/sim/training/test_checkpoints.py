@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from csiloop.components import CODECS, UPSAMPLERS, CsiloopError, Panel, PilotGrid, make_codec, make_upsampler
-from csiloop.components.checkpoint import SHIPPED, read_checkpoint, shipped_checkpoints
+from csiloop.components.core.checkpoint import SHIPPED, read_checkpoint, shipped_checkpoints
 from csiloop.sim.training.layers import layer_arguments
 from csiloop.sim.training.recipe import load_recipe, shipped_recipes
 

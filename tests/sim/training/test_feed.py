@@ -4,16 +4,16 @@ import numpy as np
 import pytest
 
 from csiloop.components import Example, Panel
-from csiloop.components.arrays import power
+from csiloop.components.core.arrays import power
+from csiloop.components.core.transforms import to_beams
 from csiloop.components.metrics import sgcs
 from csiloop.components.precoders import subband_precoders
-from csiloop.components.transforms import to_beams
 from csiloop.sim.channels.paths import Paths, rms_delay_spread
 from csiloop.sim.channels.source import open_channels
 from csiloop.sim.signals.settings import System
 from csiloop.sim.signals.sounding import sound
 from csiloop.sim.training.augment import beam_shift, shifted
-from csiloop.sim.training.feed import Feed
+from csiloop.sim.training.batches import Feed
 from csiloop.sim.training.layers import make_layers
 from csiloop.sim.training.recipe import load_recipe
 from csiloop.sim.training.users import UserPools, stretched

@@ -7,7 +7,7 @@ import tomli_w
 from filelock import FileLock
 
 from csiloop.components import CsiloopError, make_codec, make_upsampler
-from csiloop.components.checkpoint import read_checkpoint
+from csiloop.components.core.checkpoint import read_checkpoint
 from csiloop.sim import generate, load_scenario, run, train
 from csiloop.sim.cli import main
 from csiloop.sim.training import record, trainer

@@ -5,7 +5,7 @@ import numpy as np
 from keras import ops
 
 from csiloop.components import ChannelCodec, KerasCodec, KerasUpsampler, Learned, Upsampler
-from csiloop.components.arrays import to_numpy
+from csiloop.components.core.arrays import to_numpy
 
 
 class Gain(Learned, Upsampler):

@@ -8,7 +8,7 @@ import pytest
 from keras import ops
 
 from csiloop.components import CsiloopError, Example, Panel, make_codec
-from csiloop.components.arrays import power, to_numpy
+from csiloop.components.core.arrays import power, to_numpy
 from csiloop.components.feedback.entropy import rings
 from csiloop.components.feedback.entropy.codecs import EntropyAD, EntropyEV
 from csiloop.components.feedback.entropy.encoder import Effort, choose

@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 
 from csiloop.components import CsiloopError, Panel
+from csiloop.components.core.transforms import to_beam_delay
 from csiloop.components.metrics import sgcs
 from csiloop.components.precoders import subband_precoders
-from csiloop.components.transforms import to_beam_delay
 from csiloop.sim.channels import hdf5, writing
 from csiloop.sim.channels.importing import import_channels, import_file
-from csiloop.sim.runtime import load_keras
+from csiloop.sim.core.runtime import load_keras
 from csiloop.sim.signals.settings import System
 from csiloop.sim.signals.sounding import sound
 

@@ -1,0 +1,1 @@
+"""What the whole simulator shares: settings, TOML documents, random streams and safe output."""

@@ -1,1 +1,0 @@
-"""What a layer costs: its parameters, its counted operations and its measured time."""

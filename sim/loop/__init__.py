@@ -1,0 +1,1 @@
+"""The feedback loop: from a sounding to what the gNB knows."""

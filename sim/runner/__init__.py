@@ -1,0 +1,1 @@
+"""Running a study: blocks of users, workers, resuming, statistics and the results folder."""

@@ -1,0 +1,114 @@
+"""A study's results, and the folder that holds them (docs/results.md)."""
+
+import json
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from csiloop.components import CsiloopError
+
+from ..core.documents import read_toml
+from ..core.files import atomic_path
+from ..scenario.figures import figures_of, fit_figures
+from ..scenario.loading import outline
+from ..scenario.normalizing import tidy_scenario
+from ..scenario.schema import Scenario
+from ..scenario.sweeps import swept
+from .csv_tables import from_csv, to_csv
+
+FORMAT, VERSION = "csiloop-results", 1
+RECORD, SCENARIO, TABLE, DIFFERENCES, REPORT = (
+    "run.json",
+    "scenario.toml",
+    "results.csv",
+    "differences.csv",
+    "report.html",
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Results:
+    """`table` is results.csv and `differences` differences.csv. `pictures` holds each beam-delay figure's data.
+
+    `resolved` is the scenario as TOML with every key, and `notes` say what was skipped or restricted.
+    """
+
+    scenario: Scenario
+    resolved: str
+    table: pd.DataFrame
+    differences: pd.DataFrame | None
+    pictures: dict[str, pd.DataFrame]
+    notes: list[str]
+    versions: dict[str, str]
+
+    @property
+    def keys(self) -> list[str]:
+        """The columns of swept keys and of metrics' own axes."""
+        return list(self.table.columns[self.table.columns.get_loc("bits") + 1 :])  # type: ignore[operator]
+
+    def write_tables(self, folder: Path) -> None:
+        tables = {f"{name}.csv": picture for name, picture in self.pictures.items()}
+        for name, table in (tables | {DIFFERENCES: self.differences, TABLE: self.table}).items():
+            if table is not None:
+                write_file(folder / name, to_csv(table))
+
+
+def write_file(path: Path, content: bytes) -> None:
+    with atomic_path(path) as partial:
+        partial.write_bytes(content)
+
+
+def library_versions() -> dict[str, str]:
+    return {name: metadata.version(name) for name in ("csiloop", "sionna-no-rt", "tensorflow", "keras", "numpy")}
+
+
+def parse_table(content: bytes, scenario: Scenario) -> pd.DataFrame:
+    text = [key for key, labels in swept(scenario).items() if any(isinstance(label, str) for label in labels)]
+    return from_csv(content, text)
+
+
+def read_record(folder: Path) -> dict[str, Any]:
+    try:
+        record = json.loads((folder / RECORD).read_bytes())
+        version = record["version"] if record["format"] == FORMAT else None
+    except (OSError, ValueError, KeyError, TypeError):
+        version = None
+    if version is None:
+        raise CsiloopError(f"{folder} is not a folder of csiloop results: it has no readable {RECORD}")
+    if version != VERSION:
+        raise CsiloopError(f"{folder} has results format {version}; this csiloop reads {VERSION}, so upgrade it")
+    return record
+
+
+def read_results(folder: str | Path) -> Results:
+    """What a finished run wrote. It needs no other file, and loads no Keras."""
+    folder = Path(folder)
+    record = read_record(folder)
+    if not record["finished"]:
+        raise CsiloopError(f"the run in {folder} is unfinished; give the same `csiloop run` command again")
+    document = tidy_scenario(read_toml(folder / SCENARIO))
+    scenario = outline(document | {"figure": fit_figures(outline(document), strict=True)})
+
+    def table(name: str, columns: set[str]) -> pd.DataFrame:
+        try:
+            frame = parse_table((folder / name).read_bytes(), scenario)
+        except ValueError as error:
+            raise CsiloopError(f"{folder / name} is damaged: {error}") from error
+        for column in columns - set(frame):
+            raise CsiloopError(f"{folder / name} has no column {column}")
+        return frame
+
+    columns = {"chain", "group", "metric", "value", "ci_low", "ci_high", "bits", *swept(scenario)}
+    pictures = [figure.name for figure in figures_of(scenario) if (folder / f"{figure.name}.csv").exists()]
+    return Results(
+        scenario,
+        (folder / SCENARIO).read_text(encoding="utf-8-sig"),
+        table(TABLE, columns),
+        table(DIFFERENCES, columns) if (folder / DIFFERENCES).exists() else None,
+        {name: table(f"{name}.csv", {"user", "panel", "beam"}) for name in pictures},
+        record["notes"],
+        record["versions"],
+    )

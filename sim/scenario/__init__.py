@@ -1,0 +1,1 @@
+"""Scenarios: their schema, loading, overrides and sweeps."""

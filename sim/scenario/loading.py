@@ -1,0 +1,104 @@
+"""Finds a scenario, applies the user's changes, and refuses it at once if anything is wrong."""
+
+import sys
+from collections.abc import Mapping
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+from csiloop.components.core.errors import CsiloopError, unknown_name
+
+from ..core.documents import Document, read_toml, validate
+from .channel_file import locate, use_channel_file
+from .figures import fit_figures
+from .normalizing import tidy_scenario
+from .overrides import OVERRULED_BY, changed, dotted
+from .schema import Cell, Scenario
+from .sweeps import expand, points
+
+ScenarioSource = str | Path | Mapping[str, Any] | Scenario
+
+
+def built_in_scenarios() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(Path(str(resources.files("csiloop.scenarios"))).glob("*.toml"))}
+
+
+def find_scenario(name: str | Path) -> Path:
+    """The file of that name, or else the built-in scenario."""
+    path, built_in = Path(name).expanduser(), built_in_scenarios()
+    if path.is_file():
+        return path.resolve()
+    if (stem := str(name).lower().removesuffix(".toml")) in built_in:
+        return built_in[stem]
+    if path.suffix or len(path.parts) > 1:
+        raise CsiloopError(f"there is no scenario file {name}")
+    raise unknown_name("scenario", str(name), built_in)
+
+
+def load_scenario(source: ScenarioSource, overrides: Mapping[str, Any] | None = None) -> Scenario:
+    """A built-in scenario by name, a TOML file, the same as a dictionary, or a changed copy of a loaded one.
+
+    `overrides` maps dotted keys to values, as `--set` does; None removes a key.
+    """
+    origin: str | Path = "study"
+    earlier: Document = {}
+    if isinstance(source, Scenario):
+        document, origin, earlier = source.model_dump(exclude_unset=True), source._source, source._changes
+    elif isinstance(source, Mapping):
+        document = dict(source)
+    else:
+        origin = find_scenario(source)
+        document = read_toml(origin)
+        if built_in_scenarios().get(origin.stem) == origin:
+            origin = origin.stem
+    changes = dotted(overrides or {})
+    if isinstance(file := changes.get("channel.file"), str | Path):
+        changes["channel.file"] = locate(file, Path())
+    document = tidy_scenario(document)
+    # Mistakes in the file's own figures are refused; those that the changes leave without data are dropped.
+    fit_figures(outline(document), strict="figure" not in changes and bool(document.get("chain")))
+    chains_before = _chain_names(document)
+    document = use_channel_file(document, changes, Path(origin).parent)
+    if file and origin in built_in_scenarios():
+        document["skip_misfits"] = True
+    document = tidy_scenario(changed(_with_sweeps_pinned(document, changes), changes))
+    if "baseline" not in changes and str(document.get("baseline")).lower() in chains_before - _chain_names(document):
+        document.pop("baseline", None)
+    if document.get("figure") and document["chain"]:
+        document["figure"] = fit_figures(outline(document), strict="figure" in changes)
+    scenario = validate(Scenario, document)
+    scenario._source, scenario._changes = origin, earlier | changes
+    if isinstance(origin, Path) and str(origin.parent) not in sys.path:
+        # Import paths may name modules beside the scenario.
+        sys.path.append(str(origin.parent))
+    expand(scenario)
+    return scenario
+
+
+def outline(document: Document) -> Scenario:
+    """A tidy document's chains, sweeps, metrics and figures, without its system, which may need a file."""
+    scenario = validate(Scenario, {key: value for key, value in document.items() if key not in Cell.model_fields})
+    for sweep in (scenario.sweep, *(chain.sweep for chain in scenario.chain)):
+        points(sweep)
+    return scenario
+
+
+def _chain_names(document: Document) -> set[str]:
+    return {chain.name.lower() for chain in outline(document).chain}
+
+
+def _with_sweeps_pinned(document: Document, changes: Document) -> Document:
+    """A changed key that is swept is swept over its new value alone; the sweep would otherwise undo the change."""
+
+    def pinned(sweep: Document) -> Document:
+        kept = {name: entry for name, entry in sweep.items() if not changes.keys() & {"sweep", f"sweep.{name}"}}
+        for name, entry in kept.items():
+            for key in changes if isinstance(entry, dict) else ():
+                if all(key in variant for variant in entry.values()):
+                    raise CsiloopError(f"{key} is set by every variant of sweep.{name}; change it there")
+        sweep = sweep | {key: [changes[key]] for key in sweep.keys() & changes.keys()}
+        overruling = {OVERRULED_BY.get(key) for key in changes} - changes.keys()
+        return {key: values for key, values in sweep.items() if values != [None] and key not in overruling}
+
+    chains = [chain | {"sweep": pinned(chain.get("sweep", {}))} for chain in document.get("chain", [])]
+    return document | {"sweep": pinned(document.get("sweep", {})), "chain": chains}

@@ -1,0 +1,1 @@
+"""The metrics, each measured on one chain and one block of users."""

@@ -1,1 +1,0 @@
-"""Scenarios, the runner, and what it writes."""

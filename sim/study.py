@@ -1,0 +1,144 @@
+"""The one runner: from a scenario to its results."""
+
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import pandas as pd
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn, TimeRemainingColumn
+
+from csiloop.components import CsiloopError
+
+from .runner.beam_delay import take_picture
+from .runner.cluster import dask_client, measure_on
+from .runner.csv_tables import to_csv
+from .runner.folder import RunFolder, claim
+from .runner.plan import Plan
+from .runner.results import SCENARIO, Results, library_versions, parse_table, read_results, write_file
+from .runner.totals import Ledger
+from .scenario.figures import figures_of
+from .scenario.loading import ScenarioSource, load_scenario
+from .scenario.resolved import fingerprint, own_methods, resolved_toml
+from .scenario.schema import Scenario
+from .scenario.sweeps import swept
+
+_log = logging.getLogger("csiloop")
+_SECONDS_BETWEEN_LOG_LINES = 120
+
+
+def run(
+    scenario: ScenarioSource, out: str | Path | None = None, *, workers: int | None = None, scheduler: str | None = None
+) -> pd.DataFrame:
+    """Runs a scenario and returns the table that is results.csv.
+
+    With `out` it also writes that folder, and after a kill the same call goes on where it stopped. `workers` local
+    processes, or the Dask scheduler at the address `scheduler`, share the work.
+    """
+    return run_study(scenario, out, workers=workers, scheduler=scheduler)[0].table
+
+
+def run_study(
+    scenario: ScenarioSource,
+    out: str | Path | None = None,
+    *,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    numbered: bool = False,
+) -> tuple[Results, Path | None]:
+    """Like `run`, with the differences, pictures and notes too, and the folder that was written.
+
+    With `numbered`, a taken `out` is passed over for `out-2`, `out-3` and so on.
+    """
+    scenario = scenario if isinstance(scenario, Scenario) else load_scenario(scenario)
+    if not scenario.chain:
+        raise CsiloopError("the scenario has no chain to run; add a [[chain]]")
+    if workers is not None and (workers < 1 or scheduler):
+        raise CsiloopError("give either a number of workers, 1 or more, or a scheduler")
+    with _progress_bar() as bar:
+        plan = Plan(scenario)
+        for note in plan.notes:
+            _log.warning(note)
+        if out is None:
+            return _results(scenario, _measure(plan, None, workers, scheduler, bar)), None
+
+        cases = list(plan.cases)
+        # What a script's objects do cannot be told from any file, so their finished results are never reused.
+        reuse = not numbered and all(isinstance(method.name, str) for method in own_methods(cases))
+        with claim(Path(out), scenario, fingerprint(scenario, cases), reuse, numbered) as folder:
+            if folder.is_finished:
+                _log.warning(f"{folder.path} already holds the results of this study; nothing was run.")
+                return read_results(folder.path), folder.path
+            folder.write_record(library_versions(), plan.notes, finished=False)
+            results = _results(scenario, _measure(plan, folder, workers, scheduler, bar))
+            bar.update(bar.task_ids[0], description="Drawing")
+            _write(results, folder)
+        return results, folder.path
+
+
+def _measure(plan: Plan, folder: RunFolder | None, workers: int | None, scheduler: str | None, bar: Progress) -> Ledger:
+    ledger, task = Ledger(plan), bar.task_ids[0]
+    saved = {index for index in range(len(plan.blocks)) if folder and folder.has_block(index)}
+    if folder and saved:
+        _log.warning(f"Going on with the run in {folder.path}: {len(saved)} of {len(plan.blocks)} blocks are done.")
+    bar.update(task, description="Simulating", total=sum(len(block.jobs) for block in plan.blocks))
+    missing = (block for index, block in enumerate(plan.blocks) if index not in saved)
+    with ExitStack() as stack:
+        if workers or scheduler:
+            fresh = measure_on(stack.enter_context(dask_client(workers, scheduler)), plan, missing, ledger.done)
+        else:
+            fresh = (plan.measure(block, ledger.done, lambda: bar.advance(task)) for block in missing)
+        completed, last_told = 0, time.monotonic()
+        for index, block in enumerate(plan.blocks):
+            measured = folder.load_block(index) if folder and index in saved else next(fresh)
+            if folder and index not in saved:
+                folder.save_block(index, measured)
+            ledger.add(block, measured)
+            completed += len(block.jobs)
+            bar.update(task, completed=completed)
+            if bar.disable and folder and time.monotonic() - last_told > _SECONDS_BETWEEN_LOG_LINES:
+                _log.warning(f"{index + 1} of {len(plan.blocks)} blocks are done.")
+                last_told = time.monotonic()
+    return ledger
+
+
+def _results(scenario: Scenario, ledger: Ledger) -> Results:
+    def as_written(table: pd.DataFrame) -> pd.DataFrame:
+        return parse_table(to_csv(table), scenario)
+
+    keys, plan, versions = list(swept(scenario)), ledger.plan, library_versions()
+    figures = [figure for figure in figures_of(scenario) if figure.kind == "beam-delay"]
+    pictures = {figure.name: picture for figure in figures if len(picture := take_picture(plan, figure))}
+    header = "# Run with " + ", ".join(f"{name} {version}" for name, version in versions.items()) + "\n"
+    return Results(
+        scenario,
+        header + resolved_toml(scenario),
+        as_written(ledger.table(keys)),
+        as_written(ledger.differences(scenario.baseline, keys)) if scenario.baseline else None,
+        pictures,
+        plan.notes,
+        versions,
+    )
+
+
+def _write(results: Results, folder: RunFolder) -> None:
+    from .report.page import write_figures_and_report
+
+    write_file(folder.path / SCENARIO, results.resolved.encode())
+    results.write_tables(folder.path)
+    write_figures_and_report(results, folder.path)
+    folder.write_record(results.versions, results.notes, finished=True)
+
+
+@contextmanager
+def _progress_bar() -> Iterator[Progress]:
+    """Shown only on a terminal or in a notebook."""
+    console = Console(stderr=True)
+    columns = TextColumn("{task.description}"), BarColumn(), TaskProgressColumn()
+    times = TimeElapsedColumn(), TextColumn("left"), TimeRemainingColumn()
+    shown = console.is_terminal or console.is_jupyter
+    with Progress(*columns, *times, console=console, transient=True, disable=not shown, redirect_stdout=False) as bar:
+        bar.add_task("Loading", total=None)
+        yield bar
