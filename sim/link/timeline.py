@@ -13,25 +13,26 @@ from .settings import SUBCARRIERS_PER_RB, LinkSettings
 
 @dataclass(frozen=True)
 class Timeline:
-    """Each snapshot stands for one PDSCH slot. `reports` and `delay` count snapshots, and `band` whole blocks' tones.
+    """Each snapshot stands for one PDSCH slot. `reports` and `delay` count snapshots.
 
-    `elements` is one layer's data elements in a slot. `slots_per_s` is net of the share that CSI-RS takes from them.
+    `subcarriers` are those of the whole resource blocks, and `data_elements` is what one layer has of them in a slot.
+    `slots_per_s` is the slot rate, less the share of the data elements that CSI-RS takes.
     """
 
     reports: range
     delay: int
-    band: int
-    elements: int
+    subcarriers: int
+    data_elements: int
     slots_per_s: float
 
     @property
-    def slots(self) -> np.ndarray:
+    def snapshots(self) -> np.ndarray:
         """The snapshots that use each report, [report, slot]."""
         return np.add.outer(self.reports, self.delay + np.arange(self.reports.step))
 
     @classmethod
     def plan(cls, system: System, link: LinkSettings, fewest_reports: int = 1) -> Self:
-        period, delay = (_snapshots(system, key, link) for key in ("report_period_ms", "report_delay_ms"))
+        period, delay = (_in_snapshots(system, key, link) for key in ("report_period_ms", "report_delay_ms"))
         first, width = system.report_slots.start, system.carrier.width
         reports = range(first, system.channel.slots - delay - period + 1, period)
         if len(reports) < fewest_reports:
@@ -50,7 +51,7 @@ class Timeline:
         return cls(reports, delay, band, elements, slots_per_s - pilot_slots_per_s)
 
 
-def _snapshots(system: System, key: str, link: LinkSettings) -> int:
+def _in_snapshots(system: System, key: str, link: LinkSettings) -> int:
     time_ms, slot_ms = getattr(link, key), system.channel.slot_ms
     if not np.isclose(round(time_ms / slot_ms) * slot_ms, time_ms, atol=0):
         raise CsiloopError(f"link.{key} = {time_ms:g} is not a multiple of channel.slot_ms = {slot_ms:g}")

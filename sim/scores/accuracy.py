@@ -8,8 +8,8 @@ import numpy as np
 from csiloop.components.metrics import squared_cosines, squared_error_ratio
 from csiloop.components.precoders import subband_precoders
 
-from ..link.precoding import gnb_modes
-from ..link.spectral_efficiency import spectral_efficiency
+from ..link.phy.precoding import gnb_modes
+from ..link.phy.spectral_efficiency import spectral_efficiency
 from .base import Samples, Score
 
 if TYPE_CHECKING:

@@ -7,14 +7,14 @@ import numpy as np
 from csiloop.components import CsiloopError
 from csiloop.components.precoders import orthonormal_layers
 
-from ..link.precoding import gnb_modes, random_modes, unit_rows
+from ..link.phy.precoding import gnb_modes, random_modes, unit_rows
 from ..link.settings import DMRS_PORTS
 from ..link.timeline import Timeline
 from ..loop.feedback_loop import Csi, on_common_subcarriers, ue_precoders
 from .base import Ratio, Samples, Score, Stop
 
 if TYPE_CHECKING:
-    from ..link.air import Air
+    from ..link.phy.true_channel import TrueChannel
     from ..scenario.schema import Setup
     from .evaluation import Trial
 
@@ -38,7 +38,7 @@ class _LinkScore(Score):
     def snapshots(self, setup: "Setup") -> int:
         # Each slot's channel is kept too, on a quarter of the subcarriers.
         timeline = Timeline.plan(setup, setup.link)
-        return len(timeline.reports) + timeline.slots.size // 16
+        return len(timeline.reports) + timeline.snapshots.size // 16
 
 
 class Bler(_LinkScore):
@@ -53,12 +53,12 @@ class Bler(_LinkScore):
         return Stop("bler", setup.link.min_errors, _MIN_USERS)
 
     def measure(self, trial: "Trial", metrics: set[str]) -> dict[str, Samples]:
-        from ..link.block_errors import lost_blocks
+        from ..link.phy.block_errors import lost_blocks
 
         link, air = trial.setup.link, air_of(trial)
         lost = lost_blocks(air, modes_of(trial, air, link.rank), link, trial.setup.seed)
         bits = np.mean([csi.bits for csi in _csis(trial, air, link.rank)])
-        return {"bler": Ratio(lost, np.full_like(lost, air.timeline.slots.size)), "bits": np.full_like(lost, bits)}
+        return {"bler": Ratio(lost, np.full_like(lost, air.timeline.snapshots.size)), "bits": np.full_like(lost, bits)}
 
 
 class Throughput(_LinkScore):
@@ -68,7 +68,7 @@ class Throughput(_LinkScore):
     fewest_reports = 8
 
     def measure(self, trial: "Trial", metrics: set[str]) -> dict[str, Samples]:
-        from ..link.throughput import Reports, deliver
+        from ..link.mac.throughput import Reports, deliver
 
         link, air = trial.setup.link, air_of(trial)
         ranks = range(1, link.rank + 1)
@@ -88,21 +88,21 @@ class Throughput(_LinkScore):
         }
 
 
-def air_of(trial: "Trial") -> "Air":
-    from ..link.air import Air
+def air_of(trial: "Trial") -> "TrueChannel":
+    from ..link.phy.true_channel import TrueChannel
 
     setup = trial.setup
     layout = Timeline.plan(setup, setup.link), setup.link.users, setup.link.prg_subcarriers(setup.carrier.width)
-    return trial.for_system(("air", layout), lambda: Air(trial.channels, *layout))
+    return trial.for_system(("air", layout), lambda: TrueChannel(trial.channels, *layout))
 
 
-def _csis(trial: "Trial", air: "Air", rank: int) -> list[Csi]:
+def _csis(trial: "Trial", air: "TrueChannel", rank: int) -> list[Csi]:
     slots, period = air.timeline.reports, trial.chain.basis_period(rank)
     trial.prefetch(slots[::period], rank)
     return [trial.csi(slot, rank, slots[index - index % period]) for index, slot in enumerate(slots)]
 
 
-def modes_of(trial: "Trial", air: "Air", rank: int) -> np.ndarray:
+def modes_of(trial: "Trial", air: "TrueChannel", rank: int) -> np.ndarray:
     """What the gNB makes of each report, [user, report, prg, mode, port]."""
     setup, by_rank, random = trial.setup, trial.chain.reports == "precoders", trial.setup.link.precoder == "random"
 
@@ -113,16 +113,16 @@ def modes_of(trial: "Trial", air: "Air", rank: int) -> np.ndarray:
             parts.append(random_modes(modes, setup.seed, trial.channels.user_ids, slot) if random else modes)
         return np.stack(parts, axis=1)
 
-    return trial.for_chain(("modes", air.timeline.reports, air.width, by_rank and rank, random), compute)
+    return trial.for_chain(("modes", air.timeline.reports, air.prg_subcarriers, by_rank and rank, random), compute)
 
 
-def assumed_gains_of(trial: "Trial", air: "Air", rank: int) -> np.ndarray:
+def assumed_gains_of(trial: "Trial", air: "TrueChannel", rank: int) -> np.ndarray:
     """The basis of RI and CQI, [layer, layer, user, report, pilot].
 
     One rule serves every chain: the UE applies, to its own noisy pilots, the subband precoders that its bits decode
     to. For a report of the channel these are the eigenvectors of the decoded pilots.
     """
-    from ..link.cqi import assumed_gains
+    from ..link.mac.cqi import assumed_gains
 
     chain, random = trial.chain, trial.setup.link.precoder == "random"
 
@@ -131,7 +131,9 @@ def assumed_gains_of(trial: "Trial", air: "Air", rank: int) -> np.ndarray:
         for index, (slot, csi) in enumerate(zip(air.timeline.reports, _csis(trial, air, rank), strict=True)):
             pilots = trial.sounding(slot).pilots
             if random:
-                modes = modes_of(trial, air, rank)[:, index, np.array(chain.grid.downlink) // air.width, :rank]
+                modes = modes_of(trial, air, rank)[
+                    :, index, np.array(chain.grid.downlink) // air.prg_subcarriers, :rank
+                ]
                 precoders = unit_rows(modes).conj().transpose(0, 2, 3, 1)
             elif csi.precoders is not None:
                 precoders = orthonormal_layers(csi.precoders)[..., chain.pilot_subbands]
@@ -141,4 +143,4 @@ def assumed_gains_of(trial: "Trial", air: "Air", rank: int) -> np.ndarray:
             parts.append(assumed_gains(on_common_subcarriers(pilots, chain.grid), precoders))
         return np.stack(parts, axis=3)
 
-    return trial.for_chain(("assumed gains", air.timeline.reports, rank, random and air.width), compute)
+    return trial.for_chain(("assumed gains", air.timeline.reports, rank, random and air.prg_subcarriers), compute)

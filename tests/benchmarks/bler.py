@@ -14,10 +14,10 @@ from scipy.optimize import brentq, curve_fit
 from scipy.special import ndtr, ndtri
 
 from csiloop.sim.core.seeding import complex_normal
-from csiloop.sim.link.pdsch import send_slot, slot_sinrs
+from csiloop.sim.link.phy.bler_tables import bler_table
+from csiloop.sim.link.phy.pdsch import send_slot, slot_sinrs
+from csiloop.sim.link.phy.transport import block_sizes
 from csiloop.sim.link.settings import LinkSettings
-from csiloop.sim.link.tables import bler_table
-from csiloop.sim.link.transport import block_sizes
 
 MCS, LAYERS, BAND, BATCH, BATCHES = 13, 2, 144, 16, 8
 LINK = LinkSettings(receiver="ideal")

@@ -1,4 +1,4 @@
-"""Measures the EESM betas and BLER waterfalls in sim/link/tables.json, and rewrites that file.
+"""Measures the EESM betas and BLER waterfalls in sim/link/phy/bler_tables.json, and rewrites that file.
 
 python tests/benchmarks/bler_tables.py
 """
@@ -10,9 +10,9 @@ import numpy as np
 from scipy.special import ndtri
 
 from csiloop.sim.core.seeding import complex_normal, stream
-from csiloop.sim.link import tables
-from csiloop.sim.link.qam import demodulate, modulate
-from csiloop.sim.link.transport import MCS_COUNT, TransportFormat, block_sizes
+from csiloop.sim.link.phy import bler_tables
+from csiloop.sim.link.phy.qam import demodulate, modulate
+from csiloop.sim.link.phy.transport import MCS_COUNT, TransportFormat, block_sizes
 
 SIZES = 5
 FEWEST_SYMBOLS = 108
@@ -42,7 +42,7 @@ def fit_beta(code, symbols, awgn_db, rng):
     misses = []
     for profile in profiles:
         onset_db = onsets_db(code, profile, awgn_db + 1.5, 3.5, 5, rng).mean()
-        misses.append(tables.effective_sinr_db(profile * 10 ** (onset_db / 10), BETAS) - awgn_db)
+        misses.append(bler_tables.effective_sinr_db(profile * 10 ** (onset_db / 10), BETAS) - awgn_db)
     best = np.square(misses).sum(axis=0).argmin()
     return BETAS[best], np.abs(misses)[:, best].max()
 
@@ -54,7 +54,7 @@ def measure(mcs):
     row = {"block_bits": [], "gap_db": [], "width_db": []}
     for symbols in np.geomspace(FEWEST_SYMBOLS, most_symbols, SIZES).astype(int).tolist():
         sizes, code = block_sizes(symbols), TransportFormat(mcs, symbols, 1)
-        bits, limit_db = int(sizes.block_bits[mcs]), tables.shannon_db(sizes, symbols)[mcs]
+        bits, limit_db = int(sizes.block_bits[mcs]), bler_tables.shannon_db(sizes, symbols)[mcs]
         trials, reach_db = np.clip(200_000 // bits, 40, 200), 2 + 30 / bits**0.5
         onsets = onsets_db(code, np.ones(symbols), limit_db + 2, reach_db, trials, rng)
         for key, value in zip(row, (bits, onsets.mean() - limit_db, onsets.std(ddof=1)), strict=True):
@@ -67,5 +67,5 @@ def measure(mcs):
 if __name__ == "__main__":
     print("MCS  waterfall/dB  width/dB    beta  worst EESM miss/dB")
     rows = ",\n".join(json.dumps(measure(mcs)) for mcs in range(MCS_COUNT))
-    text = f'{{"version": {tables.TABLE_VERSION}, "mcs": [\n{rows}\n]}}\n'
-    Path(tables.__file__).with_suffix(".json").write_text(text)
+    text = f'{{"version": {bler_tables.TABLE_VERSION}, "mcs": [\n{rows}\n]}}\n'
+    Path(bler_tables.__file__).with_suffix(".json").write_text(text)

@@ -9,8 +9,8 @@ import numpy as np
 
 from csiloop.sim import load_scenario, run
 from csiloop.sim.channels.source import open_channels
-from csiloop.sim.link.air import Air
-from csiloop.sim.link.throughput import Reports, deliver
+from csiloop.sim.link.mac.throughput import Reports, deliver
+from csiloop.sim.link.phy.true_channel import TrueChannel
 from csiloop.sim.loop.feedback_loop import FeedbackChain
 from csiloop.sim.scenario.schema import Setup
 from csiloop.sim.scores.downlink import air_of, assumed_gains_of, modes_of
@@ -49,8 +49,12 @@ def mean_mbps(trial, reports):
     modes, gains = modes_of(trial, whole, 1), assumed_gains_of(trial, whole, 1)
     for start in range(0, LONG_RUN, reports):
         some = slice(start, start + reports)
-        air = Air(trial.channels, replace(whole.timeline, reports=whole.timeline.reports[some]), 4, whole.width)
-        bits.append(deliver(air, [Reports(modes[:, some], gains[:, :, :, some])], trial.setup.link, start).bits)
+        true_channel = TrueChannel(
+            trial.channels, replace(whole.timeline, reports=whole.timeline.reports[some]), 4, whole.prg_subcarriers
+        )
+        bits.append(
+            deliver(true_channel, [Reports(modes[:, some], gains[:, :, :, some])], trial.setup.link, start).bits
+        )
     return 4 * np.mean(bits) * whole.timeline.slots_per_s / 1e6
 
 

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from csiloop.components import CsiloopError
-from csiloop.sim.link.cqi import assumed_gains, report_quality, reported_gains
-from csiloop.sim.link.outer_loop import settled_choices
-from csiloop.sim.link.scheduler import greedy_schedules
+from csiloop.sim.link.mac.cqi import assumed_gains, report_quality, reported_gains
+from csiloop.sim.link.mac.outer_loop import settled_choices
+from csiloop.sim.link.mac.scheduler import greedy_schedules
+from csiloop.sim.link.phy.bler_tables import bler_table
 from csiloop.sim.link.settings import LinkSettings
-from csiloop.sim.link.tables import bler_table
 from csiloop.sim.link.timeline import Timeline
 from csiloop.sim.signals.settings import System
 
@@ -71,9 +71,9 @@ def test_the_outer_loop_reaches_its_target_despite_a_biased_cqi(target, bias_db)
 def test_reports_serve_later_slots_and_overheads_are_deducted():
     timeline = Timeline.plan(System(channel={"slots": 18}, srs={"age_ms": 2}), LinkSettings())
     assert list(timeline.reports) == [2, 7]
-    assert timeline.slots.tolist() == [[6, 7, 8, 9, 10], [11, 12, 13, 14, 15]]
+    assert timeline.snapshots.tolist() == [[6, 7, 8, 9, 10], [11, 12, 13, 14, 15]]
     # Of 168 elements in a block, control and DM-RS take 24 each, and CSI-RS 32 in every fifth slot.
-    assert timeline.elements * timeline.slots_per_s == pytest.approx(52 * (168 - 48 - 32 / 5) * 1000)
+    assert timeline.data_elements * timeline.slots_per_s == pytest.approx(52 * (168 - 48 - 32 / 5) * 1000)
 
 
 @pytest.mark.parametrize(

@@ -8,11 +8,11 @@ from sionna.phy.nr import TBDecoder, TBEncoder
 from sionna.sys import EESM
 
 from csiloop.sim.core.seeding import complex_normal
-from csiloop.sim.link.pdsch import send_slot
-from csiloop.sim.link.qam import demodulate, modulate
+from csiloop.sim.link.phy.bler_tables import bler_table, effective_sinr_db
+from csiloop.sim.link.phy.pdsch import send_slot
+from csiloop.sim.link.phy.qam import demodulate, modulate
+from csiloop.sim.link.phy.transport import block_sizes, transport_format
 from csiloop.sim.link.settings import LinkSettings
-from csiloop.sim.link.tables import bler_table, effective_sinr_db
-from csiloop.sim.link.transport import block_sizes, transport_format
 
 
 def sionna_encoder(mcs, elements, layers, **options):

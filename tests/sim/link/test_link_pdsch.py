@@ -8,46 +8,49 @@ from csiloop.components import Panel
 from csiloop.sim.channels.paths import PathChannels, Paths
 from csiloop.sim.channels.settings import CarrierSettings
 from csiloop.sim.core.seeding import complex_normal
-from csiloop.sim.link import dmrs, pdsch
-from csiloop.sim.link.air import Air
+from csiloop.sim.link.phy import dmrs, pdsch
+from csiloop.sim.link.phy.bler_tables import bler_table
+from csiloop.sim.link.phy.true_channel import TrueChannel
 from csiloop.sim.link.settings import LinkSettings
-from csiloop.sim.link.tables import bler_table
 from csiloop.sim.link.timeline import Timeline
 
 BAND = 132
 
 
-def one_path_air(delay_s, ports=8):
+def one_path_channel(delay_s, ports=8):
     """One user with unit gain on every port, and its MRT precoders."""
     paths = Paths(np.ones((1, 1, 1, ports, 1), np.complex64), np.array([[delay_s]]))
     ids, carrier = np.zeros(1, int), CarrierSettings(resource_blocks=BAND // 12)
     channels = PathChannels(Panel(1, ports), carrier, np.zeros(1), ids, np.zeros(1), paths, None)
     precoders = np.full((1, 1, 6, 1, 1, ports), ports**-0.5, np.complex64)
-    return Air(channels, Timeline(range(1), 0, BAND, 10 * BAND, 1e3), 1, 24), precoders
+    return TrueChannel(channels, Timeline(range(1), 0, BAND, 10 * BAND, 1e3), 1, 24), precoders
 
 
 @pytest.mark.parametrize("snr_db", [-3, 12])
 @pytest.mark.parametrize("ports", [1, 8])
 def test_the_measured_snr_is_the_one_asked_for_times_the_array_gain(monkeypatch, snr_db, ports):
-    air, precoders = one_path_air(1e-6, ports)
+    true_channel, precoders = one_path_channel(1e-6, ports)
     link, seen = LinkSettings(receiver="ideal"), {"sent": [], "heard": []}
     modulate, demodulate = pdsch.modulate, pdsch.demodulate
     monkeypatch.setattr(pdsch, "modulate", lambda *args: seen["sent"].append(modulate(*args)) or seen["sent"][-1])
     monkeypatch.setattr(pdsch, "demodulate", lambda *args: seen["heard"].append(args[0]) or demodulate(*args))
-    noise_vars, arrived = air.noise_vars(precoders, snr_db)[0], air.on_all_tones(precoders, 0, 0)[0]
+    noise_vars, arrived = (
+        true_channel.noise_vars(precoders, snr_db)[0],
+        true_channel.on_all_subcarriers(precoders, 0, 0)[0],
+    )
     for seed in range(10):
         pdsch.send_slot(arrived, np.array([1]), [4], noise_vars[0], link, [np.random.default_rng(seed)])
     measured_db = -10 * np.log10(np.mean(np.abs(np.subtract(seen["heard"], seen["sent"])) ** 2))
     assert measured_db == pytest.approx(snr_db + 10 * np.log10(ports), abs=0.1)
-    sinrs = pdsch.slot_sinrs(air.on_table_tones(precoders), noise_vars, link)
+    sinrs = pdsch.slot_sinrs(true_channel.on_table_tones(precoders), noise_vars, link)
     np.testing.assert_allclose(sinrs, ports * 10 ** (snr_db / 10), rtol=1e-4)
 
 
 def test_a_path_past_the_prefix_interferes_with_its_beamforming_gain():
-    air, precoders = one_path_air(10e-6)
+    true_channel, precoders = one_path_channel(10e-6)
     kept = (1 - (10e-6 - 144 / 2048 / 15e3) * 15e3) ** 2
-    noise_vars = air.noise_vars(precoders, 30)[0]
-    sinrs = pdsch.slot_sinrs(air.on_table_tones(precoders), noise_vars, LinkSettings(receiver="ideal"))
+    noise_vars = true_channel.noise_vars(precoders, 30)[0]
+    sinrs = pdsch.slot_sinrs(true_channel.on_table_tones(precoders), noise_vars, LinkSettings(receiver="ideal"))
     np.testing.assert_allclose(sinrs, 8 * kept / (8 * (1 - kept) + 1e-3), rtol=1e-4)
 
 

@@ -7,10 +7,10 @@ import scipy.linalg
 from csiloop.components import CsiloopError
 from csiloop.components.precoders import subband_precoders
 from csiloop.sim.core.seeding import complex_normal
-from csiloop.sim.link.mmse import loaded_inverse
-from csiloop.sim.link.precoding import gnb_modes, precode, scale_modes
+from csiloop.sim.link.phy.mmse import loaded_inverse
+from csiloop.sim.link.phy.precoding import gnb_modes, precode, scale_modes
+from csiloop.sim.link.phy.spectral_efficiency import spectral_efficiency
 from csiloop.sim.link.settings import LinkSettings
-from csiloop.sim.link.spectral_efficiency import spectral_efficiency
 
 
 def multipath(users, rx, ports, band, spread_s=0.5e-6, seed=0):

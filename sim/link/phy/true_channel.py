@@ -6,36 +6,36 @@ import numpy as np
 
 from csiloop.components.core.arrays import adjoint
 
-from ..channels.base import Channels
-from ..channels.paths import PathChannels, prefix_gain
+from ...channels.base import Channels
+from ...channels.paths import PathChannels, prefix_gain
+from ..timeline import Timeline
 from .pdsch import TABLE_TONES, TONE_STEP
 from .precoding import PrgChannel
-from .timeline import Timeline
 
 
-class Air:
-    """Channels in groups of `users`, under PRGs of `width` subcarriers.
+class TrueChannel:
+    """Channels in groups of `users`, and what each UE receives through them under given precoders.
 
     Precoders are [group, report, prg, sender, layer, port].
     """
 
-    def __init__(self, channels: Channels, timeline: Timeline, users: int, width: int) -> None:
-        self.timeline, self.users, self.width = timeline, users, width
+    def __init__(self, channels: Channels, timeline: Timeline, users: int, prg_subcarriers: int) -> None:
+        self.timeline, self.users, self.prg_subcarriers = timeline, users, prg_subcarriers
         self.user_ids = channels.user_ids.reshape(-1, users)
         self._channels = channels.through_prefix()
-        self._late = _late_covariance(channels)
+        self._late_covariance = _late_covariance(channels)
 
     def on_table_tones(self, precoders: np.ndarray) -> np.ndarray:
         """What arrives in every slot, [group · report, user, rx, sender, layer, slot, table tone]."""
-        precoders = self._in_band(precoders)[:, :, TABLE_TONES if self.width == 1 else slice(None)]
+        precoders = self._in_band(precoders)[:, :, TABLE_TONES if self.prg_subcarriers == 1 else slice(None)]
         arrived = [channel.through(precoders[:, report]) for report, channel in enumerate(self._table_channels)]
         return np.stack(arrived, axis=1).reshape(-1, *arrived[0].shape[1:])
 
-    def on_all_tones(self, precoders: np.ndarray, group: int, report: int) -> np.ndarray:
+    def on_all_subcarriers(self, precoders: np.ndarray, group: int, report: int) -> np.ndarray:
         """What arrives in one group under one report, [slot, user, rx, sender, layer, subcarrier]."""
         members = self._channels[group * self.users : (group + 1) * self.users]
-        channel = members.response("downlink", slice(self.timeline.band), self.timeline.slots[report])
-        arrived = PrgChannel(channel[None], self.width).through(self._in_band(precoders)[None, group, report])
+        channel = members.response("downlink", slice(self.timeline.subcarriers), self.timeline.snapshots[report])
+        arrived = PrgChannel(channel[None], self.prg_subcarriers).through(self._in_band(precoders)[None, group, report])
         return np.moveaxis(arrived[0], 4, 0)
 
     def noise_vars(self, precoders: np.ndarray, snr_db: float) -> np.ndarray:
@@ -43,17 +43,17 @@ class Air:
         groups, reports, prgs, *_, ports = precoders.shape
         columns = precoders.reshape(groups, reports, -1, ports)
         sent = (adjoint(columns) @ columns).reshape(groups, reports, -1) / prgs
-        leaked = sent @ self._late.reshape(groups, self.users, -1).swapaxes(1, 2)
+        leaked = sent @ self._late_covariance.reshape(groups, self.users, -1).swapaxes(1, 2)
         return 10 ** (-snr_db / 10) + np.maximum(leaked.real, 0)
 
     @cached_property
     def _table_channels(self) -> list[PrgChannel]:
-        tones, width = np.arange(self.timeline.band)[TABLE_TONES], -(-self.width // TONE_STEP)
-        by_report = (self._channels.response("downlink", tones, slots) for slots in self.timeline.slots)
+        tones, width = np.arange(self.timeline.subcarriers)[TABLE_TONES], -(-self.prg_subcarriers // TONE_STEP)
+        by_report = (self._channels.response("downlink", tones, served) for served in self.timeline.snapshots)
         return [PrgChannel(channel.reshape(-1, self.users, *channel.shape[1:]), width) for channel in by_report]
 
     def _in_band(self, precoders: np.ndarray) -> np.ndarray:
-        return precoders[:, :, : -(-self.timeline.band // self.width)]
+        return precoders[:, :, : -(-self.timeline.subcarriers // self.prg_subcarriers)]
 
 
 def _late_covariance(channels: Channels) -> np.ndarray:

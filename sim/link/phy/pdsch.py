@@ -9,12 +9,12 @@ import numpy as np
 
 from csiloop.components.core.arrays import phasor
 
-from ..core.seeding import complex_normal
+from ...core.seeding import complex_normal
+from ..settings import DMRS_SYMBOLS, SUBCARRIERS_PER_RB, LinkSettings
 from . import dmrs
-from .mmse import hermitian, loaded_inverse, mmse_errors, own_and_interference, product, sinrs
+from .mmse import hermitian, ideal_sinrs, mmse_errors, noise_precision, own_and_interference, product, sinrs
 from .precoding import in_blocks
 from .qam import demodulate, modulate
-from .settings import DMRS_SYMBOLS, SUBCARRIERS_PER_RB, LinkSettings
 from .transport import transport_format
 
 # The tables see three evenly spaced subcarriers of each resource block, as DM-RS do.
@@ -66,7 +66,7 @@ def send_slot(
         if _knows_channel(link):
             others = np.delete(channels[user], own, axis=1)
             leak = np.einsum("ilk,jlk->ijk", others, others.conj())
-            channel, precision = channels[user][:, own], _precision(leak, noise_var)
+            channel, precision = channels[user][:, own], noise_precision(leak, noise_var)
         else:
             pilots = received[:, :DMRS_SYMBOLS] * sequence.conj()
             channel, precision = _estimate(pilots, own, link.prg_subcarriers(band), noise_var)
@@ -84,7 +84,7 @@ def _estimate(pilots: np.ndarray, ports: np.ndarray, width: int, noise_var: floa
     # Each group fills half of the elements at twice the power, so the residue has the data's covariance.
     residue = pilots - product(channel[:, :, None], dmrs.port_patterns(band)[ports, None])[:, 0]
     covariance = _window_means(product(residue, hermitian(residue)) / DMRS_SYMBOLS, _WINDOW)
-    return channel, np.repeat(_precision(covariance, sum(errors)), _WINDOW, axis=-1)[..., :band]
+    return channel, np.repeat(noise_precision(covariance, sum(errors)), _WINDOW, axis=-1)[..., :band]
 
 
 def _equalize(received: np.ndarray, channel: np.ndarray, precision: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -101,20 +101,16 @@ def slot_sinrs(arrived: np.ndarray, noise_vars: np.ndarray, link: LinkSettings) 
 
     `noise_vars` is [group, user].
     """
+    if _knows_channel(link):
+        return ideal_sinrs(arrived, noise_vars.astype(np.float32))
     own, leak = own_and_interference(arrived)
     noise = noise_vars.astype(np.float32)[..., None, None]
-    if _knows_channel(link):
-        return sinrs(mmse_errors(own, _precision(leak, noise))[1])
     tones, window = arrived.shape[-1], _WINDOW // TONE_STEP
     errors = dmrs.expected_error(own, link.prg_subcarriers(tones * TONE_STEP), noise[..., 0])
-    precision = _precision(_window_means(leak, window), noise + errors.sum(axis=0)[..., None])
+    precision = noise_precision(_window_means(leak, window), noise + errors.sum(axis=0)[..., None])
     # Weights and soft bits that rest on a covariance from N samples lose about 1/N of the SINR per UE antenna.
     precision *= 1 - len(own) / (DMRS_SYMBOLS * _WINDOW)
     return sinrs(mmse_errors(own, np.repeat(precision, window, axis=-1)[..., :tones])[1])
-
-
-def _precision(covariance: np.ndarray, noise_var: np.ndarray | float) -> np.ndarray:
-    return loaded_inverse(covariance.astype(np.complex128), noise_var).astype(np.complex64)
 
 
 def _window_means(x: np.ndarray, width: int) -> np.ndarray:

@@ -6,9 +6,10 @@ import numpy as np
 
 from csiloop.components.core.arrays import adjoint
 
-from .mmse import loaded_inverse, sinrs
-from .precoding import unit_rows
-from .settings import DMRS_PORTS
+from ..phy.mmse import loaded_inverse, sinrs
+from ..phy.precoding import unit_rows
+from ..phy.shannon import shannon_rate, shannon_sinr_db
+from ..settings import DMRS_PORTS
 
 # Judging more PRGs than this changes little, and per-subcarrier precoding has hundreds.
 _PRGS_JUDGED = 16
@@ -45,13 +46,13 @@ def greedy_schedules(modes: np.ndarray, ranks: np.ndarray, gains: np.ndarray, fi
         active = np.repeat(sent > 0, layers, axis=1).T
         shares = (active[:, None] * active[None] / sent.sum(axis=1))[..., None]
         predicted = sinrs(loaded_inverse(gram[streams[:, None], streams[None], everyone[:, 0]] * shares, 1.0))
-        rates = np.log2(1 + predicted).mean(axis=-1).T.reshape(occasions, -1, layers).sum(axis=-1)
+        rates = shannon_rate(predicted).mean(axis=-1).T.reshape(occasions, -1, layers).sum(axis=-1)
         return rates / np.maximum(sent, 1)
 
     picked = first[:, None]
     sent = ranks[everyone, picked]
     rates = layer_rates(picked, sent)
-    schedules = [Schedule(picked, sent, _sinr_db(rates))]
+    schedules = [Schedule(picked, sent, shannon_sinr_db(rates))]
     for _ in range(1, users):
         waiting = np.nonzero((np.arange(users)[:, None] != picked[:, None]).all(axis=-1))[1].reshape(occasions, -1)
         options = [(waiting[:, 0], np.zeros(occasions, int))]
@@ -63,9 +64,5 @@ def greedy_schedules(modes: np.ndarray, ranks: np.ndarray, gains: np.ndarray, fi
         outcomes = np.stack([np.pad(rates, [(0, 0), (0, 1)]), *(layer_rates(*option) for option in tried[1:])])
         best = (outcomes * sents).sum(axis=-1).argmax(axis=0), everyone[:, 0]
         picked, sent, rates = picks[best], sents[best], outcomes[best]
-        schedules.append(Schedule(picked, sent, _sinr_db(rates)))
+        schedules.append(Schedule(picked, sent, shannon_sinr_db(rates)))
     return schedules
-
-
-def _sinr_db(rates: np.ndarray) -> np.ndarray:
-    return 10 * np.log10(np.maximum(2**rates - 1, 1e-9))

@@ -3,44 +3,45 @@
 import numpy as np
 
 from csiloop.components import CsiloopError
+from csiloop.components.core.chunks import chunk_slices
 
-from .mmse import loaded_inverse, mmse_errors, own_and_interference, sinrs
+from ..settings import LinkSettings
+from .mmse import ideal_sinrs
 from .precoding import PrgChannel, gnb_modes, precode, random_modes, scale_modes
-from .settings import LinkSettings
+from .shannon import shannon_rate
 
-_ENTRIES_PER_PASS = 2**19
+_CHUNK_ENTRIES = 2**19
 
 
 def spectral_efficiency(
     truth: np.ndarray,
-    held: np.ndarray,
+    csi: np.ndarray,
     link: LinkSettings,
     subbands: np.ndarray | None = None,
     seed: int = 0,
     user_ids: np.ndarray | None = None,
     interference: np.ndarray | float = 0.0,
-    held_modes: np.ndarray | None = None,
+    csi_modes: np.ndarray | None = None,
 ) -> np.ndarray:
     """bit/s/Hz, [user]: each user's rate times `link.users`, so that the mean is the cell's sum rate.
 
-    `truth` is [user, rx, port, subcarrier] at unit mean power. `held` is an estimate of it at any scale, or precoders
+    `truth` is [user, rx, port, subcarrier] at unit mean power. `csi` is an estimate of it at any scale, or precoders
     [user, layer, port, subband] with `subbands` [subcarrier]. Each run of `link.users` users is served together, at
     `link.rank` layers each, and users left over score NaN. The UE has an ideal MMSE-IRC receiver. `seed` and
     `user_ids` decide the `random` precoder. `interference` [user] adds to the noise, per unit of transmit power.
-    `held_modes` are the `gnb_modes` of `held`, if the caller keeps them across a sweep.
+    `csi_modes` are the `gnb_modes` of `csi`, if the caller keeps them across a sweep.
     """
     count, rx, ports, band = truth.shape
-    if link.rank > min(rx, ports, held.shape[1]):
+    if link.rank > min(rx, ports, csi.shape[1]):
         raise CsiloopError(f"link.rank {link.rank} needs as many UE antennas, ports and reported layers")
     snr = 10 ** (link.snr_db / 10)
     user_ids = np.arange(count) if user_ids is None else user_ids
     noise_vars = np.broadcast_to(1 / snr + interference, count)
     rates = np.full(count, np.nan)
     served = count - count % link.users
-    step = link.users * max(1, _ENTRIES_PER_PASS // (link.users * truth[0].size))
-    for start in range(0, served, step):
-        some = slice(start, min(start + step, served))
-        modes = gnb_modes(held[some], subbands, link) if held_modes is None else held_modes[some]
+    step = link.users * max(1, _CHUNK_ENTRIES // (link.users * truth[0].size))
+    for some in chunk_slices(served, step):
+        modes = gnb_modes(csi[some], subbands, link) if csi_modes is None else csi_modes[some]
         if link.precoder == "random":
             modes = random_modes(modes, seed, user_ids[some], 0)
         modes = modes.reshape(-1, link.users, *modes.shape[1:])
@@ -48,8 +49,7 @@ def spectral_efficiency(
         # No CQI is reported here, so the regulariser assumes the full array gain for everyone.
         precoders = precode(link.precoder, scale_modes(modes, ranks, snr * ports), ranks, link.rank)
         channel = PrgChannel(truth[some].reshape(-1, link.users, 1, rx, ports, band), link.prg_subcarriers(band))
-        own, leak = own_and_interference(channel.through(precoders).astype(np.complex128))
-        precision = loaded_inverse(leak, noise_vars[some].reshape(-1, link.users, 1, 1))
-        layer_sinrs = sinrs(mmse_errors(own, precision)[1])
-        rates[some] = link.users * np.log2(1 + layer_sinrs).sum(axis=0).mean(axis=-1).ravel()
+        arrived = channel.through(precoders).astype(np.complex128)
+        layer_sinrs = ideal_sinrs(arrived, noise_vars[some].reshape(-1, link.users))
+        rates[some] = link.users * shannon_rate(layer_sinrs).sum(axis=0).mean(axis=-1).ravel()
     return rates

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .mmse import hermitian, loaded_inverse, product, sinrs
-from .tables import bler_table
+from ..phy.bler_tables import bler_table
+from ..phy.mmse import hermitian, loaded_inverse, product, sinrs
 
 CQI_BLER = 0.1
 # Bits per symbol of CQI 0 to 15. CQI 2 to 15 are the odd MCSs.

@@ -58,6 +58,21 @@ def mmse_errors(own: np.ndarray, precision: np.ndarray) -> tuple[np.ndarray, np.
     return matched, loaded_inverse(product(matched, own), 1.0)
 
 
+def noise_precision(interference: np.ndarray, noise_var: np.ndarray | float) -> np.ndarray:
+    """R⁻¹ [rx, rx, ...] for the covariance of the `interference` plus noise, inverted in double precision."""
+    inverse = loaded_inverse(interference.astype(np.complex128, copy=False), noise_var)
+    return inverse.astype(interference.dtype, copy=False)
+
+
+def ideal_sinrs(arrived: np.ndarray, noise_vars: np.ndarray) -> np.ndarray:
+    """The SINRs of a UE that knows its channel and interference, [layer, group, user, slot, tone].
+
+    `arrived` is [group, user, rx, sender, layer, slot, tone], and `noise_vars` [group, user].
+    """
+    own, interference = own_and_interference(arrived)
+    return sinrs(mmse_errors(own, noise_precision(interference, noise_vars[..., None, None]))[1])
+
+
 def sinrs(errors: np.ndarray) -> np.ndarray:
     """The error covariance [layer, layer, ...] -> each layer's SINR, [layer, ...]."""
     return np.maximum(1 / np.einsum("ii...->i...", errors).real - 1, 0)

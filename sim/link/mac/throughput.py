@@ -10,16 +10,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..core.seeding import stream
-from .air import Air
+from ...core.seeding import stream
+from ..phy.bler_tables import bler_table
+from ..phy.pdsch import send_slot, slot_sinrs
+from ..phy.precoding import precode, scale_modes
+from ..phy.shannon import shannon_rate
+from ..phy.transport import MCS_COUNT
+from ..phy.true_channel import TrueChannel
+from ..settings import LinkSettings
 from .cqi import report_quality, reported_gains
 from .outer_loop import TRANSMISSIONS, choose_mcs, next_offset, settled_choices
-from .pdsch import send_slot, slot_sinrs
-from .precoding import precode, scale_modes
 from .scheduler import Schedule, greedy_schedules
-from .settings import LinkSettings
-from .tables import bler_table
-from .transport import MCS_COUNT
 
 # With the LDPC chain, each outer loop goes on from where the tables left it for this many slots before any count.
 _LDPC_SETTLING_SLOTS = 40
@@ -47,8 +48,11 @@ class Delivery(NamedTuple):
 
 
 @dataclass
-class _Plan:
-    """One limit on the users served. Arrays begin [group, report]; a place is a position in the schedule."""
+class _Transmissions:
+    """What is sent under one limit on the users served, and how each MCS would fare.
+
+    Arrays begin [group, report]. A place is a position in the schedule.
+    """
 
     precoders: np.ndarray  # [..., prg, place, layer, port]
     users: np.ndarray  # [..., place]
@@ -60,10 +64,10 @@ class _Plan:
     shannon_bits: np.ndarray  # [..., place]
 
 
-def deliver(air: Air, reports: Sequence[Reports], link: LinkSettings, seed: int) -> Delivery:
-    """Serves every group of `air` from its `reports` at ranks 1 to `link.rank`."""
-    groups, users = air.user_ids.shape
-    elements, count = air.timeline.elements, len(air.timeline.reports)
+def deliver(true_channel: TrueChannel, reports: Sequence[Reports], link: LinkSettings, seed: int) -> Delivery:
+    """Serves every group of `true_channel` from its `reports` at ranks 1 to `link.rank`."""
+    groups, users = true_channel.user_ids.shape
+    elements, count = true_channel.timeline.data_elements, len(true_channel.timeline.reports)
     ranks, cqis = report_quality([report.assumed_gains for report in reports], link.snr_db, elements)
     modes = np.zeros_like(reports[-1].modes)
     for rank, report in enumerate(reports, 1):
@@ -75,30 +79,32 @@ def deliver(air: Air, reports: Sequence[Reports], link: LinkSettings, seed: int)
     gains = by_occasion(reported_gains(ranks, cqis, elements))
     modes = scale_modes(by_occasion(modes), by_occasion(ranks), gains[..., None])
     schedules = greedy_schedules(modes, by_occasion(ranks), gains, np.tile(np.arange(count) % users, groups))
-    plans = [_plan(air, modes, schedule, link) for schedule in schedules]
+    by_limit = [_transmissions(true_channel, modes, schedule, link) for schedule in schedules]
 
     totals = np.empty((4, groups, users))
-    for group, user_ids in enumerate(air.user_ids):
+    for group, user_ids in enumerate(true_channel.user_ids):
         draws = [stream(seed, "acknowledgements", user_id).random(2 * TRANSMISSIONS) for user_id in user_ids]
-        outcomes = [_by_tables(plan, group, draws, link) for plan in plans]
+        outcomes = [_count_with_tables(sent, group, draws, link) for sent in by_limit]
         best = np.argmax([sums[0].sum() for sums, _ in outcomes])
         totals[:, group], offsets_db = outcomes[best]
         if link.decoding == "ldpc":
-            totals[:3, group] = _by_ldpc(air, plans[best], group, offsets_db, link, seed)
-    bits, blocks, lost, shannon_bits = totals.reshape(4, -1) / air.timeline.slots.size
+            totals[:3, group] = _count_with_ldpc(true_channel, by_limit[best], group, offsets_db, link, seed)
+    bits, blocks, lost, shannon_bits = totals.reshape(4, -1) / true_channel.timeline.snapshots.size
     return Delivery(bits, blocks, lost, shannon_bits, ranks)
 
 
-def _plan(air: Air, modes: np.ndarray, schedule: Schedule, link: LinkSettings) -> _Plan:
+def _transmissions(
+    true_channel: TrueChannel, modes: np.ndarray, schedule: Schedule, link: LinkSettings
+) -> _Transmissions:
     users, ranks, sinr_db = schedule
-    occasions, elements = np.arange(len(users))[:, None], air.timeline.elements
+    occasions, elements = np.arange(len(users))[:, None], true_channel.timeline.data_elements
 
     def by_group(x: np.ndarray) -> np.ndarray:
-        return x.reshape(len(air.user_ids), -1, *x.shape[1:])
+        return x.reshape(len(true_channel.user_ids), -1, *x.shape[1:])
 
     precoders = by_group(precode(link.precoder, modes[occasions, users], ranks, link.rank))
-    noise_vars = air.noise_vars(precoders, link.snr_db).reshape(len(users), -1)[occasions, users]
-    sinrs = slot_sinrs(air.on_table_tones(precoders)[occasions, users], noise_vars, link)
+    noise_vars = true_channel.noise_vars(precoders, link.snr_db).reshape(len(users), -1)[occasions, users]
+    sinrs = slot_sinrs(true_channel.on_table_tones(precoders)[occasions, users], noise_vars, link)
     margins_db, payload_bits = np.zeros((2, *users.shape, MCS_COUNT))
     blers = np.zeros((*sinrs.shape[1:4], MCS_COUNT))
     for rank in range(1, link.rank + 1):
@@ -106,41 +112,45 @@ def _plan(air: Air, modes: np.ndarray, schedule: Schedule, link: LinkSettings) -
         margins_db[some] = sinr_db[some][:, None] - table.needed_db(link.target_bler)
         payload_bits[some] = table.sizes.payload_bits
         blers[some] = table.bler(np.concatenate(list(sinrs[:rank, some]), axis=-1))
-    shannon_bits = elements * np.log2(1 + sinrs).mean(axis=-1).sum(axis=(0, -1))
-    return _Plan(precoders, *map(by_group, (users, ranks, noise_vars, margins_db, payload_bits, blers, shannon_bits)))
+    shannon_bits = elements * shannon_rate(sinrs).mean(axis=-1).sum(axis=(0, -1))
+    return _Transmissions(
+        precoders, *map(by_group, (users, ranks, noise_vars, margins_db, payload_bits, blers, shannon_bits))
+    )
 
 
-def _by_tables(
-    plan: _Plan, group: int, draws: Sequence[np.ndarray], link: LinkSettings
+def _count_with_tables(
+    sent: _Transmissions, group: int, draws: Sequence[np.ndarray], link: LinkSettings
 ) -> tuple[np.ndarray, np.ndarray]:
     """Sums of `Delivery`'s first four fields, [4, user], and the settled offsets [user]."""
     sums, offsets_db = np.zeros((4, len(draws))), np.zeros(len(draws))
     for user, numbers in enumerate(draws):
-        served = (plan.users[group] == user) & (plan.ranks[group] > 0)
+        served = (sent.users[group] == user) & (sent.ranks[group] > 0)
         if served.any():
-            blers = plan.blers[group][served]
-            shares, offsets_db[user] = settled_choices(plan.margins_db[group][served], blers, numbers, link.target_bler)
-            bits = (shares * (1 - blers) * plan.payload_bits[group][served][:, None]).sum()
-            sums[:, user] = bits, shares.sum(), (shares * blers).sum(), plan.shannon_bits[group][served].sum()
+            blers = sent.blers[group][served]
+            shares, offsets_db[user] = settled_choices(sent.margins_db[group][served], blers, numbers, link.target_bler)
+            bits = (shares * (1 - blers) * sent.payload_bits[group][served][:, None]).sum()
+            sums[:, user] = bits, shares.sum(), (shares * blers).sum(), sent.shannon_bits[group][served].sum()
     return sums, offsets_db
 
 
-def _by_ldpc(air: Air, plan: _Plan, group: int, offsets_db: np.ndarray, link: LinkSettings, seed: int) -> np.ndarray:
+def _count_with_ldpc(
+    true_channel: TrueChannel, sent: _Transmissions, group: int, offsets_db: np.ndarray, link: LinkSettings, seed: int
+) -> np.ndarray:
     """Sums of `Delivery`'s first three fields, [3, user], with every ACK from the decoder."""
-    slots = air.timeline.slots
-    passes, sums = -(-_LDPC_SETTLING_SLOTS // slots.size), np.zeros((3, air.users))
-    rngs = [stream(seed, "pdsch", user_id) for user_id in air.user_ids[group]]
+    snapshots = true_channel.timeline.snapshots
+    passes, sums = -(-_LDPC_SETTLING_SLOTS // snapshots.size), np.zeros((3, true_channel.users))
+    rngs = [stream(seed, "pdsch", user_id) for user_id in true_channel.user_ids[group]]
     for replay in range(2 * passes):
-        for report in range(len(slots)):
-            places = np.flatnonzero(plan.ranks[group, report])
+        for report in range(len(snapshots)):
+            places = np.flatnonzero(sent.ranks[group, report])
             at = group, report, places
-            users, own_rngs = plan.users[at], [rngs[user] for user in plan.users[at]]
-            for arrived in air.on_all_tones(plan.precoders, group, report)[:, users][:, :, :, places]:
-                mcs = list(map(choose_mcs, plan.margins_db[at], offsets_db[users]))
-                decoded = send_slot(arrived, plan.ranks[at], mcs, plan.noise_vars[at], link, own_rngs)
+            users, own_rngs = sent.users[at], [rngs[user] for user in sent.users[at]]
+            for arrived in true_channel.on_all_subcarriers(sent.precoders, group, report)[:, users][:, :, :, places]:
+                mcs = list(map(choose_mcs, sent.margins_db[at], offsets_db[users]))
+                decoded = send_slot(arrived, sent.ranks[at], mcs, sent.noise_vars[at], link, own_rngs)
                 offsets_db[users] = [
                     next_offset(*state, link.target_bler) for state in zip(offsets_db[users], decoded, strict=True)
                 ]
                 if replay >= passes:
-                    sums[:, users] += [decoded * plan.payload_bits[*at, mcs], np.ones(len(users)), ~decoded]
+                    sums[:, users] += [decoded * sent.payload_bits[*at, mcs], np.ones(len(users)), ~decoded]
     return sums / passes

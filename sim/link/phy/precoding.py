@@ -9,8 +9,8 @@ import numpy as np
 from csiloop.components.core.arrays import adjoint, phasor, power, rms
 from csiloop.components.precoders import orthonormal_layers, right_singular_vectors
 
-from ..core.seeding import complex_normal, stream
-from .settings import SUBCARRIERS_PER_RB, LinkSettings
+from ...core.seeding import complex_normal, stream
+from ..settings import SUBCARRIERS_PER_RB, LinkSettings
 
 # Neighbours averaged before a PRG's covariance is formed. Within the cyclic prefix a path barely turns across them.
 _AVERAGED_SUBCARRIERS = 4
@@ -25,16 +25,16 @@ def in_blocks(x: np.ndarray, width: int) -> np.ndarray:
     return x.reshape(*x.shape[:-1], -1, width)
 
 
-def gnb_modes(held: np.ndarray, subbands: np.ndarray | None, link: LinkSettings) -> np.ndarray:
+def gnb_modes(csi: np.ndarray, subbands: np.ndarray | None, link: LinkSettings) -> np.ndarray:
     """The modes of a channel estimate [user, rx, port, subcarrier], or of precoders [user, layer, port, subband].
 
     Precoders come with `subbands` [subcarrier], the subband of each subcarrier.
     """
     if subbands is not None:
-        return _precoder_modes(held, subbands, link.prg_subcarriers(len(subbands)))
-    width = link.prg_subcarriers(held.shape[-1])
+        return _precoder_modes(csi, subbands, link.prg_subcarriers(len(subbands)))
+    width = link.prg_subcarriers(csi.shape[-1])
     # Paths within the prefix fill less than one mode per resource block and UE antenna.
-    return _channel_modes(held, width, held.shape[1] * (1 + -(-width // SUBCARRIERS_PER_RB)))
+    return _channel_modes(csi, width, csi.shape[1] * (1 + -(-width // SUBCARRIERS_PER_RB)))
 
 
 def _channel_modes(channel: np.ndarray, width: int, count: int) -> np.ndarray:
@@ -71,9 +71,10 @@ def _precoder_modes(precoders: np.ndarray, subbands: np.ndarray, width: int) -> 
     return adjoint(np.linalg.qr(right_singular_vectors(weighted, 1)[..., 0].swapaxes(2, 3))[0])
 
 
-def random_modes(like: np.ndarray, seed: int, user_ids: np.ndarray, slot: int) -> np.ndarray:
+def random_modes(like: np.ndarray, seed: int, user_ids: np.ndarray, snapshot: int) -> np.ndarray:
     """Isotropic modes with the shape of `like`, which owe nothing to the channel."""
-    return np.stack([complex_normal(stream(seed, "random precoder", user, slot), like.shape[1:]) for user in user_ids])
+    rngs = (stream(seed, "random precoder", user, snapshot) for user in user_ids)
+    return np.stack([complex_normal(rng, like.shape[1:]) for rng in rngs])
 
 
 def scale_modes(modes: np.ndarray, ranks: np.ndarray, gains: np.ndarray | float) -> np.ndarray:

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..core.runtime import load_keras
-from ..core.seeding import stream
+from ...core.runtime import load_keras
+from ...core.seeding import stream
 from .ldpc import Graph, decodes
 
 MCS_COUNT = 28

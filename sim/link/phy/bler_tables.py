@@ -12,6 +12,7 @@ from importlib import resources
 import numpy as np
 from scipy.special import ndtr, ndtri
 
+from .shannon import shannon_sinr_db
 from .transport import BlockSizes, block_sizes
 
 TABLE_VERSION = 1
@@ -19,7 +20,7 @@ TABLE_VERSION = 1
 
 def shannon_db(sizes: BlockSizes, symbols: int) -> np.ndarray:
     """The SNR at which capacity equals each MCS's bits per symbol, [mcs]."""
-    return 10 * np.log10(2 ** (sizes.block_bits * sizes.blocks / symbols) - 1)
+    return shannon_sinr_db(sizes.block_bits * sizes.blocks / symbols)
 
 
 def effective_sinr_db(sinrs: np.ndarray, betas: np.ndarray) -> np.ndarray:
@@ -34,7 +35,7 @@ class BlerTable:
     """Transport blocks of `symbols` QAM symbols over all layers."""
 
     def __init__(self, symbols: int) -> None:
-        rows = json.loads(resources.files(__package__).joinpath("tables.json").read_text())["mcs"]
+        rows = json.loads(resources.files(__package__).joinpath("bler_tables.json").read_text())["mcs"]
         self.sizes = block_sizes(symbols)
         self._betas = np.array([row["beta"] for row in rows])
         gaps_db, self._widths_db = np.transpose(

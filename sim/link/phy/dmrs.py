@@ -11,7 +11,7 @@ import numpy as np
 from csiloop.components.core.arrays import adjoint, phasor
 from csiloop.components.core.grid import PREFIX_FRACTION
 
-from .settings import DMRS_PORTS, DMRS_SYMBOLS
+from ..settings import DMRS_PORTS, DMRS_SYMBOLS
 
 _GROUPS = 2
 # The power gathered by despreading a pair of subcarriers on both symbols.
