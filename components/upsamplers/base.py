@@ -5,15 +5,13 @@ from typing import Any, ClassVar, NamedTuple
 import keras
 import numpy as np
 
-from ..core.arrays import Array, cast, like, namespace, rms, scaled, to_numpy
+from ..core.arrays import Array, cast, constant, like, namespace, rms, scaled, to_numpy
+from ..core.chunks import CHUNK_ENTRIES, in_chunks
 from ..core.errors import CsiloopError
 from ..core.geometry import Panel
 from ..core.grid import PilotGrid
 from ..core.layer import Component
 from ..core.learned import Learned
-
-# Channel entries per NumPy pass: enough to hide Python's overhead, few enough to bound memory.
-_ENTRIES_PER_PASS = 2**18
 
 
 class Observation(NamedTuple):
@@ -39,7 +37,8 @@ def normalize(
     def unit(x: Array, variance: Array) -> tuple[Array, Array, Array]:
         x = cast(like(x, pilots), "complex64")
         scale = rms(x)
-        deviation = cast(xp.sqrt(xp.reshape(like(variance, pilots), (-1,))), "float32")
+        # The variance of a very weak link would underflow in single precision; its root does not.
+        deviation = cast(xp.sqrt(xp.reshape(constant(like(variance, pilots)), (-1,))), "float32")
         return scaled(x, 1 / scale), xp.square(deviation / scale[:, 0, 0, 0]), scale
 
     pilots, noise_var, scale = unit(pilots, noise_var)
@@ -53,12 +52,11 @@ def normalize(
 
 
 class Upsampler(Component):
-    """Estimates the channel on every subcarrier from the pilots of `grid`. A subclass defines `upsample`.
-
-    Given NumPy arrays the layer computes in NumPy where it can, which is fastest; given tensors it uses `keras.ops`.
-    """
+    """Estimates the channel on every subcarrier from the pilots of `grid`. A subclass defines `upsample`."""
 
     needs_uplink: ClassVar[bool] = False
+    # Whether the result depends on the downlink's `noise_var`, which the UE then has to report.
+    needs_noise_var: ClassVar[bool] = True
 
     def __init__(self, panel: Panel, grid: PilotGrid) -> None:
         super().__init__(panel)
@@ -68,13 +66,17 @@ class Upsampler(Component):
         self.grid = grid
 
     def upsample(self, observation: Observation) -> Array:
-        """-> [batch, rx, port, subcarrier], on the observation's scale."""
+        """The channel on the observation's scale, [batch, rx, port, subcarrier]."""
         raise NotImplementedError
 
-    def __call__(self, pilots: Array, *args: Any, **kwargs: Any) -> Array:
-        if isinstance(pilots, np.ndarray):
+    def upsample_in_training(self, observation: Observation) -> Array:
+        """`upsample` on tensors, for a call with `training=True`. Override it to tell a network that it trains."""
+        return self.upsample(observation)
+
+    def __call__(self, pilots: Array, *args: Any, training: bool | None = None, **kwargs: Any) -> Array:
+        if isinstance(pilots, np.ndarray) and not training:
             return keras.ops.convert_to_tensor(self.estimate(pilots, *args, **kwargs))
-        return super().__call__(pilots, *args, **kwargs)
+        return super().__call__(pilots, *args, training=training, **kwargs)
 
     def call(
         self,
@@ -83,15 +85,19 @@ class Upsampler(Component):
         noise_var: Array = 0.0,
         uplink_noise_var: Array = 0.0,
         ssb: Array | None = None,
+        training: bool | None = False,
     ) -> Array:
-        """pilots [batch, rx, port, pilot], uplink [batch, 1 or rx, port, srs tone] -> [batch, rx, port, subcarrier].
+        """The channel on every subcarrier. With `training`, a learned upsampler need not be trained yet.
 
+        pilots [batch, rx, port, pilot], uplink [batch, 1 or rx, port, srs tone] -> [batch, rx, port, subcarrier].
         The noise variances are per estimate, in each link's own units: a number, or [batch].
         `ssb` [batch, rx, ssb tone] holds the UE's estimates of the one-port SSB, if the grid has one.
         """
-        self._check(pilots, uplink, ssb)
+        self._check_shapes(pilots, uplink, ssb)
+        if isinstance(self, Learned) and not training:
+            self.require_trained()
         observation, scale = normalize(pilots, uplink if self.needs_uplink else None, noise_var, uplink_noise_var, ssb)
-        band = like(self.upsample(observation), pilots)
+        band = like(self.upsample_in_training(observation) if training else self.upsample(observation), pilots)
         sizes = {"rx": pilots.shape[1], "port": self.panel.ports, "subcarrier": self.grid.subcarriers}
         self.check_result(band, batch=pilots.shape[0], **sizes)
         return scaled(cast(band, "complex64"), scale)
@@ -106,25 +112,22 @@ class Upsampler(Component):
     ) -> np.ndarray:
         """The same as calling the layer, as a NumPy array and in bounded memory."""
         pilots, uplink, ssb = (None if x is None else to_numpy(x) for x in (pilots, uplink, ssb))
-        self._check(pilots, uplink, ssb)
+        self._check_shapes(pilots, uplink, ssb)
         variances = [to_numpy(variance).astype(float).ravel() for variance in (noise_var, uplink_noise_var)]
         if any(len(variance) not in (1, len(pilots)) or (variance < 0).any() for variance in variances):
             raise CsiloopError("a noise variance is at least 0: one number, or one for each sample")
         inputs = [pilots, uplink if self.needs_uplink else None, *(np.resize(v, len(pilots)) for v in variances), ssb]
         if not all(np.isfinite(x).all() for x in inputs if x is not None):
             raise CsiloopError(f"{type(self).__name__} was given NaN or infinite values")
-        out = np.empty((*pilots.shape[:3], self.grid.subcarriers), np.complex64)
-        step = max(1, _ENTRIES_PER_PASS // int(np.prod(out.shape[1:])))
-        for start in range(0, len(out), step):
-            out[start : start + step] = self.call(*(None if x is None else x[start : start + step] for x in inputs))
-        return out
+        shape = (*pilots.shape[:3], self.grid.subcarriers)
+        if not len(pilots):
+            return np.empty(shape, np.complex64)
+        return in_chunks(self.call, CHUNK_ENTRIES // int(np.prod(shape[1:])), *inputs)
 
     def compute_output_shape(self, pilots_shape: tuple[int | None, ...]) -> tuple[int | None, ...]:
         return (*pilots_shape[:3], self.grid.subcarriers)
 
-    def _check(self, pilots: Array, uplink: Array | None, ssb: Array | None) -> None:
-        if isinstance(self, Learned):
-            self.require_trained()
+    def _check_shapes(self, pilots: Array, uplink: Array | None, ssb: Array | None) -> None:
         ports, grid = self.panel.ports, self.grid
         self.check_shape("pilots", pilots, batch=None, rx=None, port=ports, pilot=grid.pilots)
         batch, rx = pilots.shape[:2]

@@ -90,8 +90,8 @@ class ISTANet(TiledUpsampler):
         self._step = real_form(step * len(taps) / (oversampling * np.sum(step.T * to_pilots).real))
         self.adopt(Phases([self.phase_class(width) for _ in range(phases)]))
 
-    def upsample(self, observation: Observation) -> Array:
-        picture = from_planes(self._unfold(self._inputs(observation), training=False)[0])
+    def reconstruct(self, observation: Observation, training: bool) -> Array:
+        picture = from_planes(self._unfold(self._inputs(observation), training)[0])
         ports = to_planes(ops.matmul(like(adjoint(self.window.beams), picture), picture))
         shape = (-1, *observation.pilots.shape[1:3], self.grid.subcarriers)
         return ops.reshape(from_planes(self.window.to_band(ports)), shape)

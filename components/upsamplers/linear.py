@@ -10,6 +10,8 @@ from .base import Observation, Upsampler
 class Linear(Upsampler):
     """Joins each port's pilots with straight lines, and holds the outermost ones to the edges of the band."""
 
+    needs_noise_var = False
+
     def upsample(self, observation: Observation) -> Array:
         return interpolate(observation.pilots, self.grid)
 

@@ -38,8 +38,9 @@ def first_maps(wiener: BeamWiener, problem: BeamProblem, antenna_pilots: Array) 
     problem, prior, spectrum, rest = _with_paths(wiener, problem, antenna_pilots)
     pilots = xp.take(problem.pilots, grid.comb, axis=-1)
     steering = delay_phasors(problem.turns, wiener.tones[grid.comb])
-    aliased = xp.mean(power(xp.matmul(pilots, adjoint(steering)[:, None])), axis=1) / len(grid.comb) ** 2
-    level = xp.mean(power(pilots), axis=(1, 3))[..., None]
+    # The pilots get their gradient through the filter alone, and not through the maps, whose roots are steep at zero.
+    aliased = xp.mean(power(xp.matmul(constant(pilots), adjoint(steering)[:, None])), axis=1) / len(grid.comb) ** 2
+    level = xp.mean(power(constant(pilots)), axis=(1, 3))[..., None]
     unaliased = xp.take(like(wiener.unaliased.astype(np.float32), level), problem.cells, axis=0)[:, None]
     # Some power all over the unaliased window, from which the network can recover if the uplink is useless.
     prior = prior + level * (unaliased * (1e-3 / int(wiener.unaliased.sum())) + 1e-8) + 1e-12
@@ -101,7 +102,7 @@ def _with_paths(
 
     paths = find_paths(antennas(problem.uplink), delays)
     comb = antennas(xp.take(antenna_pilots, grid.comb, axis=-1))
-    found = on_downlink(paths, comb, wiener.tones[grid.comb], problem.noise[:, 0], grid.subcarriers)
+    found = on_downlink(paths, comb, wiener.tones[grid.comb], constant(problem.noise[:, 0]), grid.subcarriers)
     found_power = wiener.beam_power(problem, by_port(paths.gains), found)
     strongest = xp.argsort(-xp.sum(found_power, axis=1), axis=-1)[:, :_FLANKED_PATHS]
     centres, flank, flank_power = (

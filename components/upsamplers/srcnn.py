@@ -30,10 +30,11 @@ class SRCNN(TiledUpsampler):
         # The kernels count subcarriers, and undo one pattern of interpolation errors.
         return super().fits() | {"pilot_step": self.grid.pilot_step, "even_pilots": self.grid.is_uniform}
 
-    def upsample(self, observation: Observation) -> Array:
+    def reconstruct(self, observation: Observation, training: bool) -> Array:
         blurred, order = interpolate(observation.pilots, self.grid), row_order(self.panel)
         xp = namespace(blurred)
-        sharp = self._sharpen(to_planes(xp.take(xp.reshape(blurred, (-1, *blurred.shape[2:])), order, axis=1)))
+        images = to_planes(xp.take(xp.reshape(blurred, (-1, *blurred.shape[2:])), order, axis=1))
+        sharp = self._sharpen(images, training)
         return ops.reshape(ops.take(from_planes(sharp), np.argsort(order), axis=1), (-1, *blurred.shape[1:]))
 
     def training_inputs(self, example: Example, rng: np.random.Generator) -> dict[str, np.ndarray]:

@@ -73,8 +73,8 @@ class SRCsiNet(TiledUpsampler):
         self._to_antennas = adjoint(self.window.beams)[row_order(panel)]
         self.adopt(SRCsiNetwork(mask_widths, refiner_widths))
 
-    def upsample(self, observation: Observation) -> Array:
-        refined = self._refine(*self._pictures(observation), self._to_antennas)
+    def reconstruct(self, observation: Observation, training: bool) -> Array:
+        refined = self._refine(*self._pictures(observation), self._to_antennas, training)
         channel = ops.take(from_planes(refined), np.argsort(row_order(self.panel)), axis=1)
         return ops.reshape(channel, (-1, *observation.pilots.shape[1:3], self.grid.subcarriers))
 

@@ -12,10 +12,22 @@ from .base import Observation, Upsampler, normalize
 
 
 class TiledUpsampler(Learned, Upsampler):
-    """A fully convolutional upsampler. A subclass defines `tile_error`, and `training_inputs` to feed it."""
+    """A fully convolutional upsampler. A subclass defines `reconstruct`, `tile_error` and `training_inputs`."""
+
+    needs_noise_var = False
 
     def fits(self) -> dict[str, Any]:
         return {"pilot_spacing_khz": round(self.grid.pilot_step * self.grid.spacing_hz / 1e3)}
+
+    def upsample(self, observation: Observation) -> Array:
+        return self.reconstruct(observation, training=False)
+
+    def upsample_in_training(self, observation: Observation) -> Array:
+        return self.reconstruct(observation, training=True)
+
+    def reconstruct(self, observation: Observation, training: bool) -> Array:
+        """The channel [batch, rx, port, subcarrier]. `training` picks the convolutions with the faster gradient."""
+        raise NotImplementedError
 
     def tile_error(self, inputs: dict[str, Array], training: bool) -> Array:
         """An estimate of each sample's NMSE, as a ratio, from some of its tiles, [batch]."""

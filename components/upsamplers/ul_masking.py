@@ -21,6 +21,7 @@ class ULMasking(Upsampler):
     """
 
     needs_uplink = True
+    needs_noise_var = False
 
     def __init__(self, panel: Panel, grid: PilotGrid, threshold: float = 1.5) -> None:
         super().__init__(panel, grid)

@@ -5,11 +5,12 @@ import functools
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from csiloop.components import UPSAMPLERS, CsiloopError, Panel, PilotGrid, Upsampler, make_upsampler
-from csiloop.components.core.arrays import to_numpy
+from csiloop.components.core.arrays import power, to_numpy
 from csiloop.components.factory import NoCheckpointError, method_class
 from csiloop.components.metrics import nmse_db
 from csiloop.sim.channels.settings import Deployment
@@ -81,6 +82,28 @@ class TestEveryUpsampler:
         keras.saving.save_model(upsampler, tmp_path / "layer.keras")
         assert_close(keras.saving.load_model(tmp_path / "layer.keras").estimate(pilots, uplink, 0.01, 0.01), estimate)
 
+    def test_it_asks_for_the_noise_variance_exactly_if_it_uses_it(self, name):
+        upsampler, _, pilots, uplink, estimate = case(name)
+        assert upsampler.needs_noise_var != np.array_equal(upsampler.estimate(pilots, uplink, 0.3, 0.01), estimate)
+
+    def test_in_training_the_pilots_and_the_weights_get_gradients(self, name):
+        upsampler = case(name)[0]
+        truth, pilots, uplink = (tf.constant(x[:1]) for x in case(name)[1:4])
+
+        def loss(pilots):
+            band = upsampler(pilots, uplink=uplink, noise_var=0.01, uplink_noise_var=0.01, training=True)
+            return tf.reduce_mean(power(band - truth)), band
+
+        with tf.GradientTape() as tape:
+            tape.watch(pilots)
+            before, band = loss(pilots)
+        to_pilots, *to_weights = tape.gradient(before, [pilots, *upsampler.trainable_weights])
+        assert_close(band, case(name)[4][:1])
+        assert all(np.isfinite(gradient).all() and np.any(gradient) for gradient in to_weights)
+        # A small step against the gradient lowers the loss by as much as the gradient predicts.
+        step = 0.02 * float(before) / float(tf.reduce_sum(power(to_pilots)))
+        assert float(loss(pilots - step * to_pilots)[0] / before) == pytest.approx(0.98, abs=0.006)
+
     def test_the_catalogue_tells_the_truth(self, name):
         upsampler, entry = case(name)[0], UPSAMPLERS[name]
         assert (upsampler.needs_uplink, hasattr(upsampler, "network")) == (entry.needs_uplink, entry.learned)
@@ -88,6 +111,25 @@ class TestEveryUpsampler:
         if entry.learned:
             with pytest.raises(CsiloopError, match="untrained"):
                 method_class("upsampler", name)(PANEL, GRID)(*case(name)[2:4])
+
+
+@pytest.mark.parametrize("name", [name for name, entry in UPSAMPLERS.items() if entry.learned])
+def test_an_untrained_upsampler_can_be_trained_in_a_graph(name):
+    panel, grid = Panel(1, 4), PilotGrid(96, 15e3, range(0, 96, 12), range(0, 96, 2))
+    upsampler = method_class("upsampler", name)(panel, grid, **({"phases": 1} if "ista" in name else {}))
+    truth, pilots, uplink = sounded(panel, grid)
+    optimizer = keras.optimizers.Adam(1e-4)
+
+    @tf.function
+    def step(pilots):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_mean(power(upsampler(pilots, uplink=uplink, noise_var=0.01, training=True) - truth))
+        optimizer.apply(tape.gradient(loss, upsampler.trainable_weights), upsampler.trainable_weights)
+        return loss
+
+    losses = [float(step(pilots)) for _ in range(5)]
+    assert losses[-1] < losses[0]
+    assert upsampler(pilots, uplink=uplink, training=True).shape == truth.shape
 
 
 @st.composite
