@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from .core.learned import Example, Learned
     from .feedback.base import ChannelCodec, Codec, PrecoderCodec
     from .functions import numpy_codec, numpy_upsampler
+    from .losses import MetricLoss
     from .networks import KerasCodec, KerasUpsampler
     from .upsamplers.base import Observation, Upsampler
 
@@ -27,6 +28,7 @@ _NEEDS_KERAS = {
     "KerasCodec": ".networks",
     "KerasUpsampler": ".networks",
     "Learned": ".core.learned",
+    "MetricLoss": ".losses",
     "Observation": ".upsamplers.base",
     "Upsampler": ".upsamplers.base",
     "numpy_codec": ".functions",
@@ -43,6 +45,7 @@ __all__ = [
     "KerasCodec",
     "KerasUpsampler",
     "Learned",
+    "MetricLoss",
     "Observation",
     "Panel",
     "PilotGrid",

@@ -124,6 +124,7 @@ def rms(x: Array) -> Array:
     axes = tuple(range(1, len(x.shape)))
     magnitude = xp.abs(x)
     # Dividing by the peak first keeps the squares of very weak channels from underflowing.
-    peak = xp.max(magnitude, axis=axes, keepdims=True)
+    peak = constant(xp.max(magnitude, axis=axes, keepdims=True))
     silent = cast(peak == 0, "float32")
-    return peak * xp.sqrt(xp.mean(xp.square(magnitude / (peak + silent)), axis=axes, keepdims=True)) + silent
+    peak = peak + silent
+    return peak * xp.sqrt(xp.mean(xp.square(magnitude / peak), axis=axes, keepdims=True) + silent)
