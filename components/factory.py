@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from .core.catalog import CODECS, UPSAMPLERS
+from .core.catalog import CODECS, UPSAMPLERS, check_limits
 from .core.checkpoint import read_checkpoint, shipped_checkpoints
 from .core.errors import CsiloopError, unknown_name
 from .core.geometry import Panel
@@ -95,6 +95,7 @@ def check_options(name: Named, cls: type, options: Iterable[str]) -> None:
 def _make(
     kind: str, name: Named, system: tuple[Any, Any], checkpoint: str | Path | None, options: dict[str, Any]
 ) -> Any:
+    check_limits(kind, name, options)
     from .core.learned import Learned
 
     cls: Any = method_class(kind, name)
@@ -111,6 +112,7 @@ def _make(
         if stored.method != method:
             raise CsiloopError(f"checkpoint {source} holds {stored.method}, not {method}")
         check_options(name, cls, stored.options)
+        check_limits(kind, name, stored.options)
         try:
             layer = cls(*system, **(stored.options | options))
         except CsiloopError as error:

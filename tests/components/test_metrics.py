@@ -85,5 +85,5 @@ def test_a_compiled_model_learns_from_both_parts_of_a_complex_target():
     assert float(MetricLoss("sgcs")(reports, reports[::-1])) == pytest.approx(1 - sgcs(reports[::-1], reports).mean())
 
     model.compile(loss=squared_error_ratio)
-    with pytest.raises(CsiloopError, match="MetricLoss"):
+    with pytest.raises(ValueError, match="MetricLoss"):
         model.fit(reports, reports, verbose=0)
