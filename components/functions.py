@@ -36,7 +36,8 @@ def numpy_upsampler(function: Function) -> type[Upsampler]:
         arrays: dict[str, Any] = {name: None if x is None else to_numpy(x) for name, x in observation._asdict().items()}
         return _call(function, arrays["pilots"], arrays | self.arguments | {"panel": self.panel, "grid": self.grid})
 
-    members = {"upsample": upsample, "needs_uplink": "uplink" in inspect.signature(function).parameters}
+    asked = inspect.signature(function).parameters
+    members = {"upsample": upsample, "needs_uplink": "uplink" in asked, "needs_noise_var": "noise_var" in asked}
     return _class(Upsampler, function.__name__, function, __init__, options, members)
 
 

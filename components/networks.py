@@ -32,6 +32,8 @@ class KerasUpsampler(Learned, Upsampler):
     is a sample. With `needs_uplink` it takes a list of the pilots and the uplink [sample, port, srs tone, 2].
     """
 
+    takes_tensors = True
+
     def reconstruct(self, observation: Observation, training: bool) -> Array:
         """Tensors -> complex [batch, rx, port, subcarrier]. Override it to use the network in any other way."""
         pilots, uplink = observation.pilots, observation.uplink
@@ -57,6 +59,9 @@ class KerasUpsampler(Learned, Upsampler):
     def upsample(self, observation: Observation) -> Array:
         tensors = Observation(*(None if x is None else ops.convert_to_tensor(x) for x in observation))
         return self.reconstruct(tensors, training=False)
+
+    def upsample_in_training(self, observation: Observation) -> Array:
+        return self.reconstruct(observation, training=True)
 
     def training_inputs(self, example: Example, rng: np.random.Generator) -> dict[str, np.ndarray]:
         observation, scale = normalize(example.source, example.uplink, example.noise_var, example.uplink_noise_var)

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from .arrays import Array, like, namespace
+from .arrays import Array, gather, like, namespace
 from .errors import CsiloopError
 
 # The normal cyclic prefix is 144 of every 2048 samples (TS 38.211 5.3.1).
@@ -62,7 +62,7 @@ class PilotGrid:
 
     @cached_property
     def comb(self) -> np.ndarray:
-        """Positions within `downlink` of the CSI-RS comb, without the virtual pilots; all, if they hold no comb."""
+        """The indices into `downlink` of the CSI-RS comb, without the virtual pilots. With no comb, all indices."""
         tones = np.array(self.downlink)
         phases = tones % self.pilot_step
         on_comb = phases == np.bincount(phases).argmax()
@@ -106,11 +106,16 @@ class PilotGrid:
         mix, offsets = self.port_sampling(ports)
         mix = like(mix, pilots)
         flat = xp.reshape(xp.matmul(mix, pilots) if self.paired else pilots, (-1, ports * self.pilots))
-        source = np.full(ports * self.subcarriers, ports * self.pilots)
-        source[self._flat_positions(offsets)] = np.arange(ports * self.pilots)
-        spread = xp.take(xp.concatenate([flat, xp.zeros_like(flat[:, :1])], axis=1), source, axis=1)
+        spread = scatter(flat, self._flat_positions(offsets), ports * self.subcarriers)
         spread = xp.reshape(spread, (-1, *pilots.shape[1:-1], self.subcarriers))
         return xp.matmul(mix, spread) if self.paired else spread
 
     def _flat_positions(self, offsets: np.ndarray) -> np.ndarray:
         return np.add.outer(np.arange(len(offsets)) * self.subcarriers + offsets, self.downlink).ravel()
+
+
+def scatter(x: Array, positions: np.ndarray, length: int) -> Array:
+    """Puts the entries of the last axis at `positions` on an axis of `length`, with zeros between them."""
+    source = np.full(length, len(positions))
+    source[positions] = np.arange(len(positions))
+    return gather(x, source)

@@ -48,12 +48,12 @@ def level(relative_power: Array) -> Array:
 
 
 def real_form(matrix: np.ndarray) -> np.ndarray:
-    """Complex [n, m] -> real [2n, 2m], for `times`. Real products run several times faster in TensorFlow."""
+    """A complex matrix [n, m] as a real one [2n, 2m] for `times`, which TensorFlow multiplies several times faster."""
     return (np.kron(matrix.real, np.eye(2)) + np.kron(matrix.imag, [[0, 1], [-1, 0]])).astype(np.float32)
 
 
 def times(planes: Array, matrix: Array) -> Array:
-    """Planes [batch, row, n, 2] times a `real_form` matrix -> [batch, row, m, 2]."""
+    """Multiplies planes by a `real_form` matrix: [batch, row, n, 2] -> [batch, row, m, 2]."""
     xp = namespace(planes)
     product = xp.matmul(xp.reshape(planes, (-1, matrix.shape[0])), like(matrix, planes))
     return xp.reshape(product, (-1, planes.shape[1], matrix.shape[1] // 2, 2))
@@ -77,7 +77,8 @@ def from_tiles(tiles: Array, rows: int) -> Array:
 class ConvStack(keras.layers.Layer):
     """Convolutions that keep the size of a tile, with `activation` between them and none after the last.
 
-    Kernels are stored divided by `pace`/√fan-in, so that one learning rate suits every layer and `pace` slows a stack.
+    A stored kernel is multiplied by `pace`/√fan-in before use, so that one learning rate suits every layer. A `pace`
+    below 1 makes the stack learn more slowly.
     """
 
     def __init__(
@@ -119,7 +120,7 @@ class ConvStack(keras.layers.Layer):
 
 
 def residual_stack(channels: int, layers: Sequence[Convolution], activation: str, pace: float = 1.0) -> ConvStack:
-    """A stack whose output starts at zero, so that adding it to an estimate starts by doing no harm."""
+    """A stack whose output is zero before training, to be added to an estimate as a correction."""
     stack = ConvStack(channels, layers, activation, pace=pace)
     stack.start_as(-1, np.zeros((1, layers[-1][2])))
     return stack
@@ -131,7 +132,7 @@ def _conv(x: Array, kernel: Array, bias: Array | None) -> Array:
 
 
 def _folded_conv(x: Array, kernel: Array, bias: Array | None) -> Array:
-    """`_conv`, with the tile's rows moved into the channels: more arithmetic, yet faster for narrow layers."""
+    """`_conv`, with the tile's rows moved into the channels: more arithmetic, but narrow layers train faster."""
     along, across, channels, width = kernel.shape
     bands = np.stack([np.eye(TILE, k=across // 2 - shift, dtype=np.float32) for shift in range(across)])
     kernel = ops.reshape(ops.einsum("sab,wsio->waibo", bands, kernel), (1, along, TILE * channels, TILE * width))

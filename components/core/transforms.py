@@ -1,4 +1,4 @@
-"""Between antenna-frequency and beam-delay. Every transform here is unitary."""
+"""Unitary transforms between the antenna-frequency and the beam-delay domain."""
 
 import numpy as np
 

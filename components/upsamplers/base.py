@@ -12,6 +12,7 @@ from ..core.geometry import Panel
 from ..core.grid import PilotGrid
 from ..core.layer import Component
 from ..core.learned import Learned
+from ..core.numpy_call import numpy_call
 
 
 class Observation(NamedTuple):
@@ -57,6 +58,9 @@ class Upsampler(Component):
     needs_uplink: ClassVar[bool] = False
     # Whether the result depends on the downlink's `noise_var`, which the UE then has to report.
     needs_noise_var: ClassVar[bool] = True
+    # Whether `upsample` works on tensors too, and so passes gradients. If not, it is given arrays, except in training
+    # if it has weights to train.
+    takes_tensors: ClassVar[bool] = False
 
     def __init__(self, panel: Panel, grid: PilotGrid) -> None:
         super().__init__(panel)
@@ -64,6 +68,8 @@ class Upsampler(Component):
         if self.needs_uplink and len(grid.uplink) < 2:
             raise CsiloopError(f"{type(self).__name__} needs the uplink, and the grid has no uplink pilots")
         self.grid = grid
+        self.supports_jit = self.takes_tensors
+        self._allow_non_tensor_positional_args = True  # so that a noise variance may be a plain number
 
     def upsample(self, observation: Observation) -> Array:
         """The channel on the observation's scale, [batch, rx, port, subcarrier]."""
@@ -94,6 +100,9 @@ class Upsampler(Component):
         `ssb` [batch, rx, ssb tone] holds the UE's estimates of the one-port SSB, if the grid has one.
         """
         self._check_shapes(pilots, uplink, ssb)
+        if namespace(pilots) is not np and not (self.takes_tensors or (training and self.trainable_weights)):
+            inputs = pilots, uplink, noise_var, uplink_noise_var, ssb
+            return numpy_call(self.estimate, self.compute_output_spec(*inputs), *inputs, weights=self.weights)
         if isinstance(self, Learned) and not training:
             self.require_trained()
         observation, scale = normalize(pilots, uplink if self.needs_uplink else None, noise_var, uplink_noise_var, ssb)
@@ -126,6 +135,9 @@ class Upsampler(Component):
 
     def compute_output_shape(self, pilots_shape: tuple[int | None, ...]) -> tuple[int | None, ...]:
         return (*pilots_shape[:3], self.grid.subcarriers)
+
+    def compute_output_spec(self, pilots: Array, *_args: Any, **_kwargs: Any) -> keras.KerasTensor:
+        return keras.KerasTensor(self.compute_output_shape(tuple(pilots.shape)), "complex64")
 
     def _check_shapes(self, pilots: Array, uplink: Array | None, ssb: Array | None) -> None:
         ports, grid = self.panel.ports, self.grid

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from ..core.arrays import Array, adjoint, like, namespace, power
+from ..core.arrays import Array, adjoint, like, namespace, power, to_numpy
 from ..core.errors import CsiloopError
 from ..core.geometry import Panel
 from ..core.grid import PilotGrid
-from ..core.tiles import beam_order, from_planes, level, real_form, times, to_planes
-from .alignment import aligned_uplink
+from ..core.tiles import beam_order, from_planes, from_tiles, level, real_form, times, to_planes
 from .base import Observation
+from .uplink_timing import aligned_uplink
 
 # Taps before zero delay, for the first path's side lobes.
 EARLY_TAPS = 10
@@ -17,9 +17,9 @@ TAP_GAIN = 4.0
 
 
 class DelayWindow:
-    """Beams in tile order, by the delays up to `window_us`, `oversampling` to a tap of the band.
+    """The beams in tile order and the delays up to `window_us`, with `oversampling` delays to each tap of the band.
 
-    A picture is planes [batch, beam, delay, 2]. The UE's antennas count as batch.
+    A picture holds a gain for each, as planes [batch, beam, delay, 2]. The UE's antennas count as batch.
     """
 
     def __init__(self, panel: Panel, grid: PilotGrid, window_us: float, oversampling: float) -> None:
@@ -53,13 +53,13 @@ class DelayWindow:
         return np.exp(-2j * np.pi * np.outer(self.taps, offsets)).astype(np.complex64)
 
     def measured(self, pilots: Array) -> Array:
-        """[batch, rx, port, pilot] -> planes [batch·rx, row, pilot, 2] in the rows of `to_rows`."""
+        """The pilots in the rows of `to_rows`: [batch, rx, port, pilot] -> planes [batch·rx, row, pilot, 2]."""
         xp = namespace(pilots)
         rows = xp.matmul(like(self._mix if self.staggered else self.beams, pilots), pilots)
         return to_planes(xp.reshape(rows, (-1, *pilots.shape[2:])))
 
     def to_rows(self, picture: Array) -> Array:
-        """A unitary change of rows after which `to_pilots` measures each row. On an ideal grid the beams will do."""
+        """Mixes a picture's beams into rows that `to_pilots` measures one by one. An ideal grid needs no mixing."""
         if not self.staggered:
             return picture
         rows = namespace(picture).matmul(like(self._mix @ adjoint(self.beams), picture), from_planes(picture))
@@ -82,11 +82,12 @@ class DelayWindow:
         return levels if uplink.shape[1] == rx_antennas else xp.repeat(levels, rx_antennas, axis=0)
 
     def to_band(self, picture: Array) -> Array:
-        """A picture -> planes [batch, beam, subcarrier, 2]."""
+        """The channel of a picture, as planes [batch, beam, subcarrier, 2]."""
         return times(picture, self._to_band)
 
-    def on_band_taps(self, mask: np.ndarray) -> np.ndarray:
-        """[batch, beam in tile order, delay] -> [batch, beam, tap] as in `to_beam_delay`; 0 outside the window."""
+    def passband(self, tiles: Array, rx_antennas: int) -> np.ndarray:
+        """A mask's tiles as [batch, beam, tap] of `to_beam_delay`: the first UE antenna's, and 0 outside the window."""
+        mask = from_tiles(to_numpy(tiles), self.panel.ports)[::rx_antennas, ..., 0]
         taps = np.arange(np.ceil(self.taps[0]), np.floor(self.taps[-1]) + 1).astype(int)
         nearest = np.rint((taps - self.taps[0]) * self.oversampling).astype(int)
         full = np.zeros((*mask.shape[:2], self.grid.subcarriers), np.float32)

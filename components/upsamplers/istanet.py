@@ -12,12 +12,12 @@ from ..core.learned import Example
 from ..core.tiles import TILE, ConvStack, from_planes, from_tiles, real_form, times, to_planes, to_tiles
 from .base import Observation
 from .delay_window import TAP_GAIN, DelayWindow
-from .tiled import TiledUpsampler, mean_squared_error, observe, take_rows, tile_rows
+from .tiled_network import TiledUpsampler, mean_squared_error, observe, take_rows, tile_rows
 
 SYMMETRY_WEIGHT = 0.01
 # The least-squares start weighs delays by exp(−τ / this), since a comb alone cannot tell aliases apart.
 START_DECAY_S = 1.2e-6
-# Relative to the channel's power. Without it, adjacent virtual pilots would amplify noise without bound.
+# The least squares' ridge, relative to the channel's power. Without it, adjacent virtual pilots would amplify noise.
 RIDGE = 0.003
 
 
@@ -45,7 +45,7 @@ class Phase(keras.layers.Layer):
         return tiles
 
     def shrink(self, tiles: Array, training: bool) -> tuple[Array, Array | None]:
-        """Equation 8, and in training what the transform pair alone makes of `tiles`."""
+        """The soft threshold of equation 8, and in training also `tiles` through the transform pair without it."""
         code = self.transform(tiles, training=training)
         threshold = ops.exp(self.log_threshold)
         shrunk = self.inverse(ops.relu(code - threshold) - ops.relu(-threshold - code), training=training)
@@ -114,7 +114,7 @@ class ISTANet(TiledUpsampler):
         return {"pilots": self.window.measured(observation.pilots)}
 
     def _unfold(self, inputs: dict[str, Array], training: bool) -> tuple[Array, Array]:
-        """The last phase's picture, and in training equation 12 for each sample, on the channel's scale."""
+        """The last phase's picture, and in training each sample's symmetry loss (equation 12)."""
         window, pilots = self.window, ops.convert_to_tensor(inputs["pilots"])
         beams = pilots.shape[1]
         uplink = to_tiles(ops.convert_to_tensor(inputs["uplink"])) if self.needs_uplink else None
@@ -134,14 +134,14 @@ class ISTANet(TiledUpsampler):
 
 
 def _least_squares(to_pilots: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Equation 13 with a weight for each delay: [pilot, delay], which takes pilots to the least picture that fits."""
+    """The matrix [pilot, delay] that gives the smallest picture that fits the pilots: equation 13, with `weights`."""
     weighted = adjoint(to_pilots) * weights
     gram = weighted @ to_pilots
     return np.linalg.solve(gram + RIDGE * gram[0, 0].real * np.eye(len(gram)), weighted)
 
 
 def _draw_tile(beam_power: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """One tile's rows for each sample, strong tiles more often, and the weights [batch] that undo that bias."""
+    """Draws a tile's rows for each sample, favouring strong tiles, with the weights [batch] that undo that bias."""
     batch, beams = beam_power.shape
     candidates = tile_rows(np.arange(-(-beams // TILE)), beams)
     chances = np.sqrt(beam_power[:, candidates].sum(axis=2, dtype=float) + 1e-9)

@@ -11,6 +11,7 @@ class Linear(Upsampler):
     """Joins each port's pilots with straight lines, and holds the outermost ones to the edges of the band."""
 
     needs_noise_var = False
+    takes_tensors = True
 
     def upsample(self, observation: Observation) -> Array:
         return interpolate(observation.pilots, self.grid)

@@ -15,6 +15,8 @@ _NOISE_FLOOR = 1e-5
 class LMMSE(Upsampler):
     """The Wiener filter for power spread evenly over the cyclic prefix or the unaliased span, whichever is less."""
 
+    takes_tensors = True
+
     def __init__(self, panel: Panel, grid: PilotGrid) -> None:
         super().__init__(panel, grid)
         early, late = unaliased_window(grid)

@@ -12,7 +12,7 @@ from ..core.learned import Example
 from ..core.tiles import from_planes, from_tiles, residual_stack, row_order, to_planes, to_tiles
 from .base import Observation
 from .linear import interpolate
-from .tiled import TiledUpsampler, mean_squared_error, observe, random_tile_rows, take_rows
+from .tiled_network import TiledUpsampler, mean_squared_error, observe, random_tile_rows, take_rows
 
 
 class SRCNN(TiledUpsampler):

@@ -4,7 +4,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from ..core.arrays import Array, adjoint, like, to_numpy
+from ..core.arrays import Array, adjoint, like
 from ..core.errors import CsiloopError
 from ..core.geometry import Panel
 from ..core.grid import PilotGrid
@@ -23,11 +23,11 @@ from ..core.tiles import (
 )
 from .base import Observation
 from .delay_window import TAP_GAIN, DelayWindow
-from .tiled import TiledUpsampler, mean_squared_error, observe, random_tile_rows, take_rows
+from .tiled_network import TiledUpsampler, mean_squared_error, observe, random_tile_rows, take_rows
 
 
 def bandpass_design(widths: tuple[int, int], threshold: float, slope: float) -> ConvStack:
-    """The uplink's `level` -> the logit of a mask, which starts as UL Masking with a soft edge at R = `threshold`."""
+    """Takes the uplink's `level` to a mask's logit. It starts as UL Masking, with a soft edge at R = `threshold`."""
     stack = ConvStack(1, [(3, 7, widths[0]), (3, 5, widths[1]), (3, 3, 1)], "relu")
     stack.start_as(0, np.ones((1, 1)))
     stack.start_as(1, np.full((1, 1), 2.0))
@@ -81,8 +81,7 @@ class SRCsiNet(TiledUpsampler):
     def passband(self, observation: Observation) -> np.ndarray:
         """The mask for the first UE antenna, [batch, beam, tap], on the axes of `to_beam_delay`."""
         mask = ops.sigmoid(self.network.bandpass(to_tiles(self._pictures(observation)[1])))
-        mask = from_tiles(to_numpy(mask), self.panel.ports)[:: observation.pilots.shape[1], ..., 0]
-        return self.window.on_band_taps(mask)
+        return self.window.passband(mask, observation.pilots.shape[1])
 
     def training_inputs(self, example: Example, rng: np.random.Generator) -> dict[str, np.ndarray]:
         observation, target = observe(example)
@@ -96,13 +95,13 @@ class SRCsiNet(TiledUpsampler):
         return mean_squared_error(estimate, inputs["target"])
 
     def _pictures(self, observation: Observation) -> tuple[Array, Array]:
-        """True peak recovery, which repeats the aliased delays, and the uplink's level."""
+        """The picture with every alias of each path (the paper's "true peak recovery"), and the uplink's level."""
         window = self.window
         repeated = window.from_rows(times(window.measured(observation.pilots), self._true_peaks))
         return repeated, window.uplink_level(observation)
 
     def _refine(self, repeated: Array, uplink: Array, to_antennas: Array, training: bool = False) -> Array:
-        """-> planes [batch, antenna, subcarrier, 2], for the rows of `to_antennas` [(batch,) antenna, beam]."""
+        """The channel at the rows of `to_antennas` [(batch,) antenna, beam], as [batch, antenna, subcarrier, 2]."""
         network = self.network
         x = ops.multiply(ops.sigmoid(network.bandpass(to_tiles(uplink), training=training)), to_tiles(repeated))
         x = from_tiles(x + network.beam_delay_refiner(x, training=training), self.panel.ports)

@@ -3,8 +3,8 @@
 import numpy as np
 from keras import ops
 
-from ..core.arrays import Array, to_numpy
-from ..core.tiles import TILE, ConvStack, from_tiles, level, to_tiles
+from ..core.arrays import Array
+from ..core.tiles import TILE, ConvStack, level, to_tiles
 from .base import Observation
 from .istanet import ISTANet, Phase
 from .srcsinet import bandpass_design
@@ -28,7 +28,7 @@ class AssistedPhase(Phase):
         return ops.sigmoid(self.bandpass(uplink, training=training))
 
     def assist(self, tiles: Array, uplink: Array | None, training: bool) -> Array:
-        """Equation 9."""
+        """Applies the uplink's mask wherever it is trusted (equation 9)."""
         real, imag = ops.split(ops.square(tiles), 2, axis=3)
         trust = self.trust(ops.concatenate([uplink, level(ESTIMATE_GAIN * (real + imag))], axis=3), training=training)
         # Max pooling over three delays, with the tile's beams as channels.
@@ -49,8 +49,8 @@ class SRISTANet(ISTANet):
     def passband(self, observation: Observation) -> np.ndarray:
         """The phases' mean mask for the first UE antenna, [batch, beam, tap], on the axes of `to_beam_delay`."""
         uplink = to_tiles(self._inputs(observation)["uplink"])
-        mask = np.mean([to_numpy(phase.mask(uplink)) for phase in self.network.phases], axis=0)
-        return self.window.on_band_taps(from_tiles(mask, self.panel.ports)[:: observation.pilots.shape[1], ..., 0])
+        mask = sum(phase.mask(uplink) for phase in self.network.phases) / self.phases
+        return self.window.passband(mask, observation.pilots.shape[1])
 
     def _inputs(self, observation: Observation) -> dict[str, Array]:
         return super()._inputs(observation) | {"uplink": self.window.uplink_level(observation)}

@@ -4,14 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..core.arrays import Array, cast, gather, namespace, power, scaled
+from ..core.arrays import Array, cast, namespace, power, scaled
 from ..core.errors import CsiloopError
 from ..core.geometry import Panel
-from ..core.grid import PilotGrid
+from ..core.grid import PilotGrid, scatter
 from ..core.transforms import from_beam_delay, to_beam_delay, to_beams
-from .alignment import aligned_uplink
 from .base import Observation, Upsampler
 from .delay_grid import DelayGrid
+from .uplink_timing import aligned_uplink
 
 
 class ULMasking(Upsampler):
@@ -22,6 +22,7 @@ class ULMasking(Upsampler):
 
     needs_uplink = True
     needs_noise_var = False
+    takes_tensors = True
 
     def __init__(self, panel: Panel, grid: PilotGrid, threshold: float = 1.5) -> None:
         super().__init__(panel, grid)
@@ -35,14 +36,12 @@ class ULMasking(Upsampler):
         delays = DelayGrid(grid, oversampling=1)
         uplink = to_beams(aligned_uplink(observation, self.panel, grid), self.panel)
         seen = xp.mean(power(delays.of_uplink(uplink)), axis=1)
-        # Taps that the SRS comb aliases count as empty.
-        source = np.full(grid.subcarriers, delays.size)
-        source[np.rint(delays.turns * grid.subcarriers).astype(int)] = np.arange(delays.size)
-        seen = gather(seen, source)
+        # Taps past the SRS's unaliased span count as empty.
+        seen = scatter(seen, np.rint(delays.turns * grid.subcarriers).astype(int), grid.subcarriers)
         return cast(seen >= self.threshold**2 * xp.mean(seen, axis=(1, 2), keepdims=True), "float32")
 
     def upsample(self, observation: Observation) -> Array:
-        # Only a uniform comb repeats in delay, so virtual pilots are left out.
+        # The aliased copies are exact only on a uniform comb, so virtual pilots are left out.
         comb = replace(self.grid, downlink=np.array(self.grid.downlink)[self.grid.comb].tolist())
         pilots = namespace(observation.pilots).take(observation.pilots, self.grid.comb, axis=-1)
         repeated = to_beam_delay(comb.adjoint(pilots * (comb.subcarriers / comb.pilots)), self.panel)

@@ -10,11 +10,11 @@ from ..core.geometry import Panel
 from ..core.grid import PilotGrid
 from ..core.learned import Example, Learned
 from .base import Observation, Upsampler, normalize
-from .beam_wiener import BeamProblem, BeamWiener, evidence
 from .linear import interpolate
-from .prior_maps import FIRST_MAPS, LATER_MAPS, Start, first_maps, later_maps
-from .prior_network import PriorNetwork
-from .user_beams import beam_shape
+from .wiener.beam_filter import BeamProblem, BeamWiener, evidence
+from .wiener.network_inputs import FIRST_MAPS, LATER_MAPS, FirstStageInputs, first_maps, later_maps
+from .wiener.prior_network import PriorNetwork
+from .wiener.user_beams import beam_shape
 
 # The loss is taken on every fifth subcarrier, which meets all positions between the pilots equally often.
 _LOSS_STEP = 5
@@ -29,6 +29,7 @@ class WienerNet(Learned, Upsampler):
     """
 
     needs_uplink = True
+    takes_tensors = True
     compiles = True
 
     def __init__(
@@ -43,25 +44,24 @@ class WienerNet(Learned, Upsampler):
         super().__init__(panel, grid)
         if min(stages, width, shared_width, beam_oversampling) < 1:
             raise CsiloopError("wiener-net's stages, widths and oversampling are at least 1")
-        self.stages, self.width, self.shared_width, self.beam_oversampling = (
-            stages,
-            width,
-            shared_width,
-            beam_oversampling,
-        )
+        self.stages, self.width, self.shared_width = stages, width, shared_width
+        self.beam_oversampling = beam_oversampling
+        self.supports_jit = False  # TensorFlow's XLA cannot invert the path search's complex matrices
         self._wiener = BeamWiener(panel, grid, beam_oversampling, late_delays=56)
         self.adopt(PriorNetwork([FIRST_MAPS] + [LATER_MAPS] * (stages - 1), width, shared_width))
 
     def upsample(self, observation: Observation) -> Array:
         problem, start = first_maps(self._wiener, self._wiener.prepare(observation), observation.pilots)
-        *_, (prior, noise, _gains) = self._run(problem, start, solve_last=False)
+        *_, (prior, noise, _gains) = self._stages(problem, start, solve_last=False)
         band = self._wiener.estimate(problem, prior, noise, observation.ssb)
         # The filter has a floor near −66 dB. Straight lines have none, so they are better wherever they agree with it.
         lines = interpolate(observation.pilots, self.grid)
         xp = namespace(lines)
         return xp.where(xp.mean(power(band - lines), axis=(1, 2, 3), keepdims=True) < _FLAT, lines, band)
 
-    def _run(self, problem: BeamProblem, start: Start, solve_last: bool) -> Iterator[tuple[Array, Array, Array]]:
+    def _stages(
+        self, problem: BeamProblem, start: FirstStageInputs, solve_last: bool
+    ) -> Iterator[tuple[Array, Array, Array]]:
         """Each stage's prior [batch, beam, delay], noise [batch, beam, 1] and gains [batch, rx, beam, delay]."""
         xp, wiener = namespace(problem.noise), self._wiener
         maps, shared, memory, log_prior = start.maps, start.shared, None, start.log_prior
@@ -73,7 +73,7 @@ class WienerNet(Learned, Upsampler):
             change = xp.reshape(change, (2, -1, *log_prior.shape[1:]))
             log_prior = xp.clip(log_prior + 2 * change[0], -28, 8)
             prior = xp.exp(log_prior)
-            # What the stated noise leaves out: a codec's error, and paths at delays that were dropped.
+            # The network adds what the stated noise leaves out: a codec's error, and paths at dropped delays.
             missed = amplitude * xp.exp(xp.clip(4 * xp.mean(change[1], axis=-1, keepdims=True) - 8, -25, 2))
             noise = problem.noise + missed
             if number == self.stages and not solve_last:
@@ -86,7 +86,7 @@ class WienerNet(Learned, Upsampler):
                 maps, shared = later_maps(start, prior, found, covariance.precision())
 
     def training_inputs(self, example: Example, rng: np.random.Generator) -> dict[str, np.ndarray]:
-        observation, scale = normalize(example.source, *_with_mishaps(example, rng))
+        observation, scale = normalize(example.source, *_spoiled(example, rng))
         problem, start = first_maps(self._wiener, self._wiener.prepare(observation), observation.pilots)
         tones = rng.integers(_LOSS_STEP) + _LOSS_STEP * np.arange(self.grid.subcarriers // _LOSS_STEP)
         return start._asdict() | {
@@ -95,27 +95,34 @@ class WienerNet(Learned, Upsampler):
             "turns": problem.turns,
             "synthesis": delay_phasors(problem.turns, tones),
             "target": example.target[..., tones] * (1 / scale),
-            # NMSE is a mean, which hard users dominate. Added to the error, this keeps easy ones from taking over.
-            "slack": (np.where(rng.random(len(scale)) < 0.15, 2e-5, 2e-3) + 0.3 * example.noise_var).astype(np.float32),
+            # The loss is in decibels. This floor under the error keeps easy users from outweighing hard ones.
+            "error_floor": (np.where(rng.random(len(scale)) < 0.15, 2e-5, 2e-3) + 0.3 * example.noise_var).astype(
+                np.float32
+            ),
         }
 
     def training_loss(self, inputs: dict[str, Array], training: bool) -> Array:
         xp, target = namespace(inputs["noise"]), inputs["target"]
         problem = BeamProblem(None, inputs["noise"], inputs["beams"], inputs["turns"], None)
         losses = []
-        for _, _, gains in self._run(problem, Start(*(inputs[name] for name in Start._fields)), solve_last=True):
+        for _, _, gains in self._stages(
+            problem, FirstStageInputs(*(inputs[name] for name in FirstStageInputs._fields)), solve_last=True
+        ):
             estimate = xp.matmul(self._wiener.port_gains(problem, gains), inputs["synthesis"][:, None])
             error = xp.mean(power(estimate - target), axis=(1, 2, 3)) / xp.mean(power(target), axis=(1, 2, 3))
-            losses.append(10 / np.log(10).item() * xp.log(error + inputs["slack"]))
+            losses.append(10 / np.log(10).item() * xp.log(error + inputs["error_floor"]))
         return losses[-1] + 0.25 * sum(losses[:-1]) if training else losses[-1]
 
 
-def _with_mishaps(example: Example, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The uplink and both noise variances, at times from one antenna, another user's, mere noise, or understated."""
+def _spoiled(example: Example, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The uplink and both noise variances, spoiled at random so that the network learns when to distrust them.
+
+    The uplink may come from one antenna only, be another user's, or be mere noise. A variance may be understated.
+    """
     assert example.uplink is not None
     uplink = example.uplink[:, :1] if rng.random() < 0.4 else example.uplink
-    mishap = rng.random((len(uplink), 1, 1, 1))
-    hiss = rng.standard_normal((*uplink.shape[1:], 2), np.float32).view(np.complex64)[..., 0]
-    uplink = np.where(mishap < 0.08, np.roll(uplink, 1, axis=0), np.where(mishap < 0.1, hiss, uplink))
+    fault = rng.random((len(uplink), 1, 1, 1))
+    noise = rng.standard_normal((*uplink.shape[1:], 2), np.float32).view(np.complex64)[..., 0]
+    uplink = np.where(fault < 0.08, np.roll(uplink, 1, axis=0), np.where(fault < 0.1, noise, uplink))
     stated = np.where(rng.random((2, len(uplink))) < 0.1, rng.uniform(-0.5, 1, (2, len(uplink))).clip(0), 1)
     return uplink, stated[0] * example.noise_var, stated[1] * example.uplink_noise_var

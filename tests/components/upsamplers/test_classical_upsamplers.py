@@ -8,12 +8,12 @@ import pytest
 from csiloop.components import Panel, PilotGrid, make_upsampler
 from csiloop.components.core.arrays import delay_phasors
 from csiloop.components.metrics import nmse_db
-from csiloop.components.upsamplers.alignment import aligned_uplink
 from csiloop.components.upsamplers.base import normalize
-from csiloop.components.upsamplers.beam_wiener import BeamWiener
 from csiloop.components.upsamplers.delay_grid import DelayGrid
-from csiloop.components.upsamplers.path_search import find_paths
-from csiloop.components.upsamplers.pilot_covariance import CombCovariance
+from csiloop.components.upsamplers.uplink_timing import aligned_uplink
+from csiloop.components.upsamplers.wiener.beam_filter import BeamWiener
+from csiloop.components.upsamplers.wiener.path_search import find_paths
+from csiloop.components.upsamplers.wiener.pilot_covariance import CombCovariance
 from csiloop.sim.core.seeding import complex_normal
 
 PANEL = Panel(2, 2)

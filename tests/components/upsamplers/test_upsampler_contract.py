@@ -1,6 +1,7 @@
 """What every upsampler in the catalogue must do."""
 
 import functools
+import inspect
 
 import keras
 import numpy as np
@@ -106,8 +107,13 @@ class TestEveryUpsampler:
 
     def test_the_catalogue_tells_the_truth(self, name):
         upsampler, entry = case(name)[0], UPSAMPLERS[name]
-        assert (upsampler.needs_uplink, hasattr(upsampler, "network")) == (entry.needs_uplink, entry.learned)
-        assert set(entry.options) <= set(upsampler.get_config())
+        _, _, pilots, uplink, estimate = case(name)
+        assert entry.learned == bool(upsampler.trainable_weights)
+        other_uplink = upsampler.estimate(pilots, uplink[::-1], 0.01, 0.01)
+        assert entry.needs_uplink == upsampler.needs_uplink != np.array_equal(other_uplink, estimate)
+        # The sizes of wiener-net are for training recipes alone.
+        options = [] if name == "wiener-net" else list(inspect.signature(type(upsampler)).parameters)[2:]
+        assert sorted(entry.options) == sorted(options)
         if entry.learned:
             with pytest.raises(CsiloopError, match="untrained"):
                 method_class("upsampler", name)(PANEL, GRID)(*case(name)[2:4])
@@ -130,6 +136,36 @@ def test_an_untrained_upsampler_can_be_trained_in_a_graph(name):
     losses = [float(step(pilots)) for _ in range(5)]
     assert losses[-1] < losses[0]
     assert upsampler(pilots, uplink=uplink, training=True).shape == truth.shape
+
+
+class HoldInNumPy(Upsampler):
+    def upsample(self, observation):
+        assert isinstance(observation.pilots, np.ndarray)
+        return np.repeat(observation.pilots, 12, axis=-1) / (1 + observation.noise_var[:, None, None, None])
+
+
+def add_the_uplink(pilots, uplink, share=0.5):
+    return np.repeat(pilots, 12, axis=-1) + share * np.repeat(uplink, 2, axis=-1)
+
+
+@pytest.mark.parametrize("name", [*UPSAMPLERS, HoldInNumPy, add_the_uplink])
+def test_it_works_in_a_keras_model_and_in_a_traced_function(name, tmp_path):
+    panel, grid = Panel(1, 4, 2), PilotGrid(288, 15e3, range(0, 288, 12), range(0, 288, 2), [0, 0, 2, 2] * 2, True)
+    upsampler, (_, pilots, uplink) = make_upsampler(name, panel, grid), sounded(panel, grid, antennas=2)
+    noise_var = np.array([0.01, 0.02, 0.1], np.float32)
+    expected = upsampler.estimate(pilots, uplink, noise_var, 0.01)
+
+    inputs = [keras.Input(x.shape[1:], dtype=x.dtype.name) for x in (pilots, uplink, noise_var)]
+    model = keras.Model(inputs, upsampler(*inputs, uplink_noise_var=0.01))
+    assert (model.output.dtype, model.output.shape) == ("complex64", (None, 2, 8, 288))
+    model.save(tmp_path / "model.keras")
+    loaded = keras.saving.load_model(tmp_path / "model.keras")
+    assert_close(loaded.predict([pilots, uplink, noise_var], batch_size=2, verbose=0), expected)
+
+    signature = [tf.TensorSpec(x.shape, x.dtype) for x in inputs]
+    traced = tf.function(lambda *tensors: upsampler(*tensors, 0.01), input_signature=signature)
+    assert traced.get_concrete_function().structured_outputs.shape.as_list() == [None, 2, 8, 288]
+    assert_close(traced(pilots, uplink, noise_var), expected)
 
 
 @st.composite

@@ -7,8 +7,8 @@ import pytest
 
 from csiloop.components import make_upsampler
 from csiloop.components.metrics import nmse_db
-from csiloop.components.upsamplers.alignment import aligned_uplink
 from csiloop.components.upsamplers.base import normalize
+from csiloop.components.upsamplers.uplink_timing import aligned_uplink
 from csiloop.sim.channels.source import open_channels
 from csiloop.sim.core.seeding import complex_normal
 from csiloop.sim.signals.settings import System

@@ -9,18 +9,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..core.arrays import Array, adjoint, cast, delay_phasors, gather, like, namespace, power, scaled
-from ..core.geometry import Panel
-from ..core.grid import PilotGrid
-from .alignment import aligned_uplink
-from .base import Observation
-from .delay_grid import DelayGrid
-from .lmmse import unaliased_window
+from ...core.arrays import Array, adjoint, cast, delay_phasors, gather, like, namespace, power, scaled
+from ...core.geometry import Panel
+from ...core.grid import PilotGrid
+from ..base import Observation
+from ..delay_grid import DelayGrid
+from ..lmmse import unaliased_window
+from ..uplink_timing import aligned_uplink
 from .pilot_covariance import CombCovariance, DenseCovariance
 from .user_beams import user_beams
 
 # Added to the noise, as a share of the covariance's trace, so that single precision can invert it.
 _LOADING = 4e-6
+# A path fades independently on the two links, so only this share of the prior is the uplink's power in the same beam
+# and delay. The rest is the beam's power times the delay profile of all beams.
+_OWN_SHARE = 0.8
 
 
 class BeamProblem(NamedTuple):
@@ -38,7 +41,10 @@ class BeamProblem(NamedTuple):
 
 
 class BeamWiener:
-    """Keeps the delays that `lmmse` would use, and the `late_delays` others at which the uplink is strongest."""
+    """The filter for a panel and a grid.
+
+    It models every delay of the unaliased window, and the `late_delays` others at which the uplink is strongest.
+    """
 
     def __init__(self, panel: Panel, grid: PilotGrid, beam_oversampling: int, late_delays: int) -> None:
         self.panel, self.grid, self.beam_oversampling = panel, grid, beam_oversampling
@@ -50,6 +56,7 @@ class BeamWiener:
         self.tones = np.array(grid.downlink) - self.origin
 
     def prepare(self, observation: Observation) -> BeamProblem:
+        """Aligns the uplink in time, and chooses each user's beams and delays."""
         xp = namespace(observation.pilots)
         uplink = aligned_uplink(observation, self.panel, self.grid)
         beams, uplink_beams = user_beams(observation.pilots, uplink, self.panel, self.beam_oversampling)
@@ -69,16 +76,16 @@ class BeamWiener:
         )
 
     def uplink_power(self, problem: BeamProblem, uplink: Array) -> Array:
-        """[batch, rx, port, srs tone] -> [batch, beam, delay], at the problem's grid points."""
+        """The uplink's power at the problem's grid points: [batch, rx, port, srs tone] -> [batch, beam, delay]."""
         return self.beam_power(problem, gather(self.delay_grid.of_uplink(uplink), problem.cells), problem.turns)
 
     def beam_power(self, problem: BeamProblem, gains: Array, turns: Array) -> Array:
-        """Uplink path gains [batch, rx, port, path] -> [batch, beam, path], as the pilots would see them."""
+        """The power of uplink paths as the pilots would see it: [batch, rx, port, path] -> [batch, beam, path]."""
         xp = namespace(gains)
         return xp.mean(power(xp.matmul(problem.uplink_beams[:, None], self.mixed(gains, turns))), axis=1)
 
     def mixed(self, gains: Array, turns: Array, undo: bool = False) -> Array:
-        """M(τ) or its inverse on port gains [batch, rx, port, delay]."""
+        """Applies the ports' mix M(τ), or its inverse, to path gains [batch, rx, port, delay]."""
         xp = namespace(gains)
         mix, offsets = self.grid.port_sampling(self.panel.ports)
         offsets = offsets + self.origin
@@ -90,6 +97,7 @@ class BeamWiener:
     def covariance(
         self, problem: BeamProblem, prior: Array, noise: Array, tones: np.ndarray, steering: Array, dense: bool = False
     ) -> CombCovariance | DenseCovariance:
+        """The covariance of each beam's pilots at `tones`."""
         loaded = noise + _LOADING * len(tones) * namespace(prior).sum(prior, axis=-1, keepdims=True) + 1e-12
         if not dense and len(set(np.diff(tones))) == 1:
             return CombCovariance(prior, loaded, steering)
@@ -110,7 +118,7 @@ class BeamWiener:
             between = xp.argsort(-problem.off_grid, axis=-1)[:, : prior.shape[-1] - self.grid_delays]
             waves = delay_phasors(gather(problem.turns, between), np.arange(self.grid.subcarriers))
             cells, band = xp.where(problem.off_grid > 0, -1, cells), xp.matmul(gather(gains, between), waves[:, None])
-        # Each grid point's place among the kept delays; the others point past the end, at zero.
+        # Put the gains back on the whole delay grid. A point that was not kept indexes past the end, and reads zero.
         kept = like(np.arange(self.delay_grid.size, dtype=np.int32)[:, None], prior) == cells[:, None]
         places = xp.where(xp.any(kept, axis=-1), xp.argmax(cast(kept, "int8"), axis=-1), prior.shape[-1])
         return self.delay_grid.to_band(gather(gains, places)) + band
@@ -153,6 +161,17 @@ class BeamWiener:
         step = spread[:, None] * xp.swapaxes(pull, 1, 2)[:, :, None]
         known = covariance.solve(xp.matmul(step, steering[:, None]))
         return step - scaled(xp.matmul(known, adjoint(steering)[:, None]), prior[:, None])
+
+
+def uplink_prior(problem: BeamProblem, seen: Array, floor: Array) -> Array:
+    """A prior [batch, beam, delay]: the uplink's power `seen` above its noise `floor`, scaled to the downlink's."""
+    xp = namespace(seen)
+    own = xp.maximum(seen - floor, 0) + 1e-12
+    own = own / xp.mean(xp.sum(own, axis=-1, keepdims=True), axis=1, keepdims=True)
+    profile = xp.maximum(xp.mean(seen, axis=1, keepdims=True) - floor, 0.02 * floor) + 1e-12
+    beam = xp.maximum(xp.mean(power(problem.pilots), axis=(1, 3))[..., None] - problem.noise, 0.05 * problem.noise)
+    prior = _OWN_SHARE * own + (1 - _OWN_SHARE) * beam * profile / xp.sum(profile, axis=-1, keepdims=True)
+    return prior * (beam / (xp.sum(prior, axis=-1, keepdims=True) + 1e-12))
 
 
 def evidence(covariance: CombCovariance | DenseCovariance, pilots: Array, prior: Array, noise: Array) -> Array:

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ..core.arrays import Array, adjoint, constant, like, namespace, phasor, power
-from ..core.geometry import Panel
+from ...core.arrays import Array, adjoint, constant, like, namespace, phasor, power
+from ...core.geometry import Panel
 
 # Candidate ratios of the uplink carrier to the downlink's, by which the uplink's beams squint.
 _CARRIER_RATIOS = np.arange(0.8, 1.21, 0.025, dtype=np.float32)
@@ -17,7 +17,7 @@ def beam_shape(panel: Panel, oversampling: int) -> tuple[int, int]:
 
 
 def user_beams(pilots: Array, uplink: Array, panel: Panel, oversampling: int) -> tuple[Array, Array]:
-    """The same beams for each link, [batch, beam, port]: `oversampling` unitary bases, interleaved.
+    """The downlink's beams and the matching ones of the uplink: `oversampling` unitary bases, [batch, beam, port].
 
     Along the panel's longer side they are DFT beams, turned so that one points at the strongest direction. Across its
     shorter side and its polarisations, where paths are too close to resolve, they are the user's eigenvectors.
@@ -28,7 +28,7 @@ def user_beams(pilots: Array, uplink: Array, panel: Panel, oversampling: int) ->
     ports = (layout.swapaxes(1, 2) if panel.columns >= panel.rows else layout).ravel()
 
     def covariance(x: Array) -> Array:
-        """-> [batch, mode, element, mode, element]."""
+        """The covariance of the ports, [batch, mode, element, mode, element]."""
         x = xp.take(constant(x), ports, axis=2)
         return xp.reshape(xp.sum(xp.matmul(x, adjoint(x)), axis=1), (-1, modes, length, modes, length))
 
@@ -51,9 +51,8 @@ def user_beams(pilots: Array, uplink: Array, panel: Panel, oversampling: int) ->
     agreement = xp.sum(heard * seen[:, None], axis=-1) / xp.sqrt(xp.sum(heard * heard, axis=-1) + 1e-20)
     ratio = xp.take(like(_CARRIER_RATIOS, pilots), xp.argmax(agreement, axis=-1))
     strongest = xp.take(like(search, pilots), xp.argmax(seen, axis=-1))
-    frequencies = strongest[:, None] + like(np.arange(oversampling * length, dtype=np.float32), pilots) / (
-        oversampling * length
-    )
+    directions = oversampling * length
+    frequencies = strongest[:, None] + like(np.arange(directions, dtype=np.float32), pilots) / directions
     frequencies = frequencies - xp.round(frequencies)
 
     across = sum(down[:, :, element, :, element] for element in range(length))

@@ -7,11 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..core.arrays import Array, adjoint, cast, constant, delay_phasors, gather, like, namespace, pad, power
-from ..core.grid import PREFIX_FRACTION
-from .beam_wiener import BeamProblem, BeamWiener
+from ...core.arrays import Array, adjoint, cast, constant, delay_phasors, gather, like, namespace, pad, power
+from ...core.grid import PREFIX_FRACTION
+from .beam_filter import BeamProblem, BeamWiener, uplink_prior
 from .path_search import PATHS, find_paths, on_downlink
-from .ul_wiener import uplink_prior
 
 # How many beam maps and shared maps the first stage reads, and each later one.
 FIRST_MAPS, LATER_MAPS = (5, 18), (5, 23)
@@ -22,17 +21,17 @@ _FLANKED_PATHS, _FLANK_TAPS, _FLANK_SHARE = 6, 0.15, 0.05
 _SPECTRUM_SHARE = 0.1
 
 
-class Start(NamedTuple):
-    """Everything that does not depend on the network's weights."""
+class FirstStageInputs(NamedTuple):
+    """What the first stage starts from, none of which depends on the network's weights."""
 
     pilots: Array  # [batch, rx, beam, comb pilot]
     steering: Array  # [batch, delay, comb pilot]
     log_prior: Array  # [batch, beam, delay]
-    maps: Array
-    shared: Array
+    maps: Array  # [batch, map, beam, delay]
+    shared: Array  # [batch, map, 1, delay]
 
 
-def first_maps(wiener: BeamWiener, problem: BeamProblem, antenna_pilots: Array) -> tuple[BeamProblem, Start]:
+def first_maps(wiener: BeamWiener, problem: BeamProblem, antenna_pilots: Array) -> tuple[BeamProblem, FirstStageInputs]:
     """The problem with the uplink's paths among its delays, and the first stage's inputs."""
     xp, grid = namespace(problem.noise), wiener.grid
     problem, prior, spectrum, rest = _with_paths(wiener, problem, antenna_pilots)
@@ -42,12 +41,12 @@ def first_maps(wiener: BeamWiener, problem: BeamProblem, antenna_pilots: Array) 
     aliased = xp.mean(power(xp.matmul(constant(pilots), adjoint(steering)[:, None])), axis=1) / len(grid.comb) ** 2
     level = xp.mean(power(constant(pilots)), axis=(1, 3))[..., None]
     unaliased = xp.take(like(wiener.unaliased.astype(np.float32), level), problem.cells, axis=0)[:, None]
-    # Some power all over the unaliased window, from which the network can recover if the uplink is useless.
+    # Spread a little power over the unaliased window, which the network can raise if the uplink is useless.
     prior = prior + level * (unaliased * (1e-3 / int(wiener.unaliased.sum())) + 1e-8) + 1e-12
 
     powers, turns = [prior, spectrum, rest, aliased], problem.turns[:, None]
     gap_taps = (turns - xp.roll(turns, 1, axis=-1)) * grid.subcarriers
-    # How alike the links are tells whether the uplink can be trusted: by beam, and by beam and delay.
+    # The uplink can be trusted if it resembles the downlink. Compare the two by beam, and by beam and delay.
     heard = xp.maximum(spectrum - problem.uplink_floor, 0)
     by_beam = _agreement(level, xp.sum(heard, axis=-1, keepdims=True))
     foreseen = _total(aliased * heard) / (_total(heard * xp.max(aliased, axis=-1, keepdims=True)) + 1e-30)
@@ -71,14 +70,15 @@ def first_maps(wiener: BeamWiener, problem: BeamProblem, antenna_pilots: Array) 
     zeros = xp.zeros_like(turns)
     maps = xp.stack([*map(_level, powers), _level(level / len(grid.comb)) + zeros], axis=1)
     shared = xp.stack([*(_level(_pooled(x)) for x in powers), *(zeros + fact for fact in facts)], axis=1)
-    return problem, Start(pilots, steering, xp.log(prior), maps, shared)
+    return problem, FirstStageInputs(pilots, steering, xp.log(prior), maps, shared)
 
 
-def later_maps(start: Start, prior: Array, evidence: Array, precision: Array) -> tuple[Array, Array]:
+def later_maps(start: FirstStageInputs, prior: Array, evidence: Array, precision: Array) -> tuple[Array, Array]:
     """Beam maps and shared maps of what a Wiener filter found with `prior`."""
     xp, fixed_prior, precision = namespace(prior), constant(prior), precision + 1e-12
     strength = xp.mean(power(constant(evidence)), axis=1)
-    # Under a correct prior the surprise averages 1. Certainty runs from 0, unseen, to 1, pinned down.
+    # The surprise is the power found over the power expected, and averages 1 under a correct prior. The certainty is
+    # 0 where the pilots say nothing about a gain, and 1 where they decide it.
     surprise, certainty = strength / precision, xp.minimum(fixed_prior * precision, 1)
     views = [(prior, _level), (strength * fixed_prior**2, _level), (surprise, _ratio), (certainty, _ratio)]
     weighted = _pooled(surprise * certainty) / (_pooled(certainty) + 1e-9)
@@ -91,7 +91,10 @@ def later_maps(start: Start, prior: Array, evidence: Array, precision: Array) ->
 def _with_paths(
     wiener: BeamWiener, problem: BeamProblem, antenna_pilots: Array
 ) -> tuple[BeamProblem, Array, Array, Array]:
-    """The longer problem, and on its delays a prior, the uplink's spectrum, and the spectrum that the paths leave."""
+    """Adds the exact delays of the uplink's paths to the problem.
+
+    Also returns, each [batch, beam, delay], a prior, the uplink's spectrum, and its spectrum without those paths.
+    """
     xp, grid, delays = namespace(problem.noise), wiener.grid, wiener.delay_grid
 
     def antennas(x: Array) -> Array:
@@ -105,18 +108,15 @@ def _with_paths(
     found = on_downlink(paths, comb, wiener.tones[grid.comb], constant(problem.noise[:, 0]), grid.subcarriers)
     found_power = wiener.beam_power(problem, by_port(paths.gains), found)
     strongest = xp.argsort(-xp.sum(found_power, axis=1), axis=-1)[:, :_FLANKED_PATHS]
-    centres, flank, flank_power = (
-        gather(found, strongest),
-        _FLANK_TAPS / grid.subcarriers,
-        gather(found_power, strongest),
-    )
+    centres, flank_power = gather(found, strongest), _FLANK_SHARE * gather(found_power, strongest)
+    flank = _FLANK_TAPS / grid.subcarriers
     found = xp.concatenate([found, centres - flank, centres + flank], axis=-1)
-    found_power = xp.concatenate([found_power, _FLANK_SHARE * flank_power, _FLANK_SHARE * flank_power], axis=-1)
+    found_power = xp.concatenate([found_power, flank_power, flank_power], axis=-1)
 
     turns = xp.concatenate([found, problem.turns], axis=-1)
     order = xp.argsort(turns, axis=-1)
     turns, off_grid = gather(turns, order), cast(order < PATHS + 2 * _FLANKED_PATHS, "float32")
-    cells = xp.clip(cast(xp.round(turns * delays.period), "int32") - int(delays.steps[0]), 0, delays.size - 1)
+    cells = xp.clip(cast(xp.round(turns * delays.period), "int32") + delays.early, 0, delays.size - 1)
     longer = problem._replace(turns=turns, cells=cells, off_grid=off_grid)
     spectrum, rest = (wiener.uplink_power(longer, x) for x in (problem.uplink, by_port(paths.rest)))
 
@@ -135,6 +135,7 @@ def _level(x: Array) -> Array:
 
 
 def _ratio(x: Array) -> Array:
+    """A ratio of powers as the network reads it."""
     return namespace(x).log(x + 1e-3) / 2 + 0.5
 
 

@@ -1,4 +1,4 @@
-"""What the anti-aliasing paper's four upsampling networks share."""
+"""The base of the anti-aliasing paper's four networks, which work on tiles of eight antennas or beams."""
 
 from typing import Any
 
@@ -15,6 +15,7 @@ class TiledUpsampler(Learned, Upsampler):
     """A fully convolutional upsampler. A subclass defines `reconstruct`, `tile_error` and `training_inputs`."""
 
     needs_noise_var = False
+    takes_tensors = True
 
     def fits(self) -> dict[str, Any]:
         return {"pilot_spacing_khz": round(self.grid.pilot_step * self.grid.spacing_hz / 1e3)}
@@ -34,7 +35,7 @@ class TiledUpsampler(Learned, Upsampler):
         raise NotImplementedError
 
     def training_loss(self, inputs: dict[str, Array], training: bool) -> Array:
-        # The root keeps the few hardest users from drowning out the rest.
+        # Train on the root of the NMSE, so that the few hardest users do not dominate the gradient.
         error = self.tile_error(inputs, training)
         return ops.sqrt(error + 3e-4) if training else error
 
@@ -47,7 +48,7 @@ def observe(example: Example) -> tuple[Observation, np.ndarray]:
 
 
 def tile_rows(tiles: np.ndarray, rows: int) -> np.ndarray:
-    """The rows [batch, 8] of one tile for each sample. A last tile that is not full overlaps the one before."""
+    """The rows [batch, 8] of the numbered `tiles` [batch]. A last tile that is not full overlaps the one before."""
     size = min(TILE, rows)
     return np.minimum(tiles * TILE, rows - size)[:, None] + np.arange(size)
 
@@ -57,10 +58,10 @@ def random_tile_rows(batch: int, rows: int, rng: np.random.Generator) -> np.ndar
 
 
 def take_rows(x: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """[batch, row, ...] at each sample's own `rows` [batch, n]."""
+    """Picks each sample's own `rows` [batch, n] from `x` [batch, row, ...]."""
     return x[np.arange(len(x))[:, None], rows]
 
 
 def mean_squared_error(estimate: Array, target: Array) -> Array:
-    """Per complex entry of two sets of planes [batch, row, position, 2] -> [batch]."""
+    """The mean of |estimate − target|² for each sample: planes [batch, row, position, 2] -> [batch]."""
     return 2 * ops.mean(ops.square(estimate - target), axis=(1, 2, 3))

@@ -7,7 +7,7 @@ which NumPy and XLA both run at full speed.
 import keras
 import numpy as np
 
-from ..core.arrays import Array, like, namespace
+from ...core.arrays import Array, like, namespace
 
 
 class DelayConvolution(keras.layers.Layer):
@@ -51,7 +51,7 @@ class Stage(keras.layers.Layer):
         self.built = True
 
     def apply(self, maps: Array, shared: Array, memory: Array | None) -> tuple[Array, Array]:
-        """-> the two output maps, and the memory for the next stage."""
+        """The two output maps, and the memory for the next stage."""
         xp, width = namespace(maps), self.width
         hidden = self.read.apply(maps)
         if self.recall is not None:

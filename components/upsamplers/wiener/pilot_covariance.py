@@ -6,8 +6,8 @@ Both classes take the `prior` P [batch, beam, delay], the `noise` σ² [batch, b
 
 import numpy as np
 
-from ..core.arrays import Array, adjoint, cast, constant, like, namespace, pad, power, scaled
-from ..core.transforms import from_delays, to_delays
+from ...core.arrays import Array, adjoint, cast, constant, like, namespace, pad, power, scaled
+from ...core.transforms import from_delays, to_delays
 
 
 class CombCovariance:
@@ -39,7 +39,11 @@ class CombCovariance:
 
 
 class DenseCovariance:
-    """For any pilots. `lags` [batch, delay, lag] steers to the tone differences, which `lag_of_pair` indexes."""
+    """The full matrix, for pilots that are not evenly spaced.
+
+    `lags` [batch, delay, lag] is the steering matrix of the distances between pilots, and `lag_of_pair` [pilot, pilot]
+    indexes each pair's distance.
+    """
 
     def __init__(self, prior: Array, noise: Array, steering: Array, lags: Array, lag_of_pair: np.ndarray) -> None:
         xp, self.steering = namespace(prior), steering
@@ -62,7 +66,7 @@ class DenseCovariance:
 def _levinson(lags: Array, variance: Array) -> tuple[Array, Array]:
     """The prediction filter [batch, beam, pilot] and its error power [batch, beam] for correlations `lags`."""
     xp, size = namespace(lags), lags.shape[-1]
-    # With the lag first, every step works on whole rows. Not every back end has double precision.
+    # With the lag first, every step works on whole rows. Only NumPy is sure to have double precision.
     lags = np.moveaxis(lags, -1, 0).astype(complex, order="C") if xp is np else xp.moveaxis(lags, -1, 0)
 
     def raised(taps: Array, mirrored: Array, error: Array) -> tuple[Array, Array]:

@@ -39,7 +39,8 @@ def aligned_uplink(observation: Observation, panel: Panel, grid: PilotGrid) -> A
         return around + xp.take(like(candidates, cross), xp.argmax(scores, axis=-1))
 
     reach = min(_REACH_PREFIXES * grid.prefix_s * grid.spacing_hz, 0.45 / grid.pilot_step) * delays.period
-    # Each link may have another strongest path. Flattened, the many weak ones outvote it; magnitudes are more exact.
+    # The two links may have different strongest paths. The coarse search therefore compresses the powers, so that
+    # the many weak paths count too. The fine search uses magnitudes, which place the peak more exactly.
     shift = best(xp.zeros_like(down[:, 0, 0]), reach, 0.5, exponent=0.3)
     shift = best(shift, 0.625, _STEP_TAPS * delays.oversampling, exponent=0.5)
     ramp = like((-2 * np.pi / delays.period * np.array(grid.uplink)).astype(np.float32), down)

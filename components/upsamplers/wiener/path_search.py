@@ -8,14 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..core.arrays import Array, adjoint, cast, constant, delay_phasors, gather, like, namespace, power
-from .delay_grid import DelayGrid
+from ...core.arrays import Array, adjoint, cast, constant, delay_phasors, gather, like, namespace, power
+from ..delay_grid import DelayGrid
 
-# Each round keeps this many of the paths so far, adds this many peaks of what they leave, and refines them all.
+# For each round: how many of the paths so far it keeps, and how many peaks of the residual it adds to them.
 _ROUNDS = ((0, 14), (14, 10), (20, 8))
 PATHS = sum(_ROUNDS[-1])
 _LONGEST_STEP_TAPS = 0.3
-# How far the downlink's delays may be from the aligned uplink's: all together, and each by itself.
+# The standard deviation of the downlink's delays about the aligned uplink's: common to all paths, and of each path.
 _COMMON_SPREAD_TAPS, _OWN_SPREAD_TAPS = 0.1, 0.02
 
 
@@ -26,7 +26,7 @@ class FoundPaths(NamedTuple):
 
 
 def find_paths(uplink: Array, delays: DelayGrid) -> FoundPaths:
-    """`uplink` [batch, antenna, srs tone] at unit power -> `PATHS` paths for each user. Spare ones fit the noise."""
+    """Fits `PATHS` paths to the `uplink` [batch, antenna, srs tone] at unit power. Spare ones fit the noise."""
     xp, uplink = namespace(uplink), constant(uplink)
     tones, rest = np.array(delays.grid.uplink), uplink
     turns: Array = None
@@ -82,9 +82,10 @@ def _peaks(rest: Array, delays: DelayGrid, count: int) -> tuple[Array, Array]:
 def _linearize(
     data: Array, tones: np.ndarray, turns: Array, ridge: Array, subcarriers: int
 ) -> tuple[Array, Array, Array]:
-    """The gains at these delays, and the slope and curvature of the fit, per tap, if they move and the gains follow.
+    """The paths' gains, and the slope and curvature of the fit with respect to their delays, per tap.
 
-    This is variable projection in Kaufman's form. `ridge` [batch, path] is the noise over each path's variance.
+    The gains are refitted as the delays move (variable projection, in Kaufman's form).
+    `ridge` [batch, path] is the noise over each path's variance.
     """
     xp, count = namespace(data), turns.shape[-1]
     waves = delay_phasors(turns, tones)
@@ -105,10 +106,9 @@ def _step(curvature: Array, slope: Array) -> Array:
 
 
 def _inverse(gram: Array, ridge: Array) -> Array:
-    # The small share keeps two paths at one delay within single precision.
-    return namespace(gram).linalg.inv(
-        gram + cast(_diagonal(ridge + 1e-5 * namespace(gram).real(gram[:, 0, :1])), "complex64")
-    )
+    # The extra 1e-5 of the diagonal keeps the matrix invertible in single precision when two paths share a delay.
+    xp = namespace(gram)
+    return xp.linalg.inv(gram + cast(_diagonal(ridge + 1e-5 * xp.real(gram[:, 0, :1])), "complex64"))
 
 
 def _diagonal(values: Array) -> Array:
