@@ -6,23 +6,15 @@ import keras
 import numpy as np
 from keras import ops
 
-from .core.arrays import Array, power, to_numpy
+from .core.arrays import Array, like, namespace, scaled
 from .core.errors import CsiloopError
 from .core.learned import Example, Learned
 from .core.tiles import from_planes, to_planes
-from .feedback.bits import pack, unpack
-from .feedback.eigenvectors import phases, strongest_direction, unit_norm
-from .feedback.quantizers import (
-    GAIN_BITS,
-    decode_gain,
-    dequantize_uniform,
-    quantize_uniform,
-    split_gain,
-    straight_through,
-)
+from .feedback.autoencoder import Autoencoder, Latents
+from .feedback.eigenvectors import align_subbands, phases
+from .feedback.quantizers import split_gain
+from .metrics import sgcs, squared_error_ratio
 from .upsamplers.base import Observation, Upsampler, normalize
-
-_TINY = 1e-12
 
 
 class KerasUpsampler(Learned, Upsampler):
@@ -70,17 +62,17 @@ class KerasUpsampler(Learned, Upsampler):
 
     def training_loss(self, inputs: dict[str, Array], training: bool) -> Array:
         estimate = self.reconstruct(Observation(*map(inputs.get, Observation._fields)), training)
-        return _error_ratio(estimate, inputs["target"])
+        return squared_error_ratio(estimate, inputs["target"])
 
 
-class KerasCodec(Learned):
+class KerasCodec(Autoencoder):
     """Mixin that makes a `ChannelCodec` or `PrecoderCodec` of two networks, with the quantiser trained in the loop.
 
     The constructor ends with `self.adopt_pair(encoder, decoder)`. Each UE antenna or layer is coded on its own.
     A channel's scale costs 16 more bits, and it trains on the NMSE; precoders train on 1 − SGCS.
     """
 
-    def adopt_pair(self: Any, encoder: keras.layers.Layer, decoder: keras.layers.Layer, latent_bits: int = 4) -> None:
+    def adopt_pair(self, encoder: keras.layers.Layer, decoder: keras.layers.Layer, latent_bits: int = 4) -> None:
         """`encoder` takes [sample, port, frequency, 2], of unit mean power, to [sample, latent] within [−1, 1].
 
         `decoder` takes those back, after each has been rounded to `latent_bits`. Its output may be flat.
@@ -93,58 +85,42 @@ class KerasCodec(Learned):
         if (size := np.prod(decoder(latents).shape[1:])) != np.prod(planes.shape[1:]):
             raise CsiloopError(f"the decoder returns {size} numbers, and a report has {list(planes.shape[1:])}")
         self.latent_count, self.latent_bits = latents.shape[1], latent_bits
+        self.total_latent_bits = self.streams * self.latent_count * latent_bits
         self.adopt(_Pair(encoder, decoder))
 
     @property
-    def num_bits(self: Any) -> int:
-        return self._gain_bits + self.streams * self.latent_count * self.latent_bits
+    def parts(self) -> int:
+        """One, since all streams share a gain."""
+        return 1
 
-    def fits(self: Any) -> dict[str, Any]:
+    def fits(self) -> dict[str, Any]:
         return {"panel": str(self.panel), "frequencies": self.frequencies, "latent_bits": self.latent_bits}
 
-    def to_bits(self: Any, report: np.ndarray) -> np.ndarray:
-        report, gain_field = self._standardized(report)
-        cells = quantize_uniform(to_numpy(self.network.encoder(_per_stream(report))), self.latent_bits)
-        return np.concatenate([gain_field, pack(cells.reshape(len(report), -1), self.latent_bits)], axis=1)
+    def latent_widths(self) -> np.ndarray:
+        return np.full(self.streams * self.latent_count, self.latent_bits)
 
-    def from_bits(self: Any, bits: np.ndarray, uplink: np.ndarray | None) -> np.ndarray:
-        cells = unpack(bits[:, self._gain_bits :], self.latent_bits).reshape(-1, self.latent_count)
-        report = to_numpy(self._decoded(dequantize_uniform(cells, self.latent_bits), training=False))
+    def to_latents(self, report: Array, training: bool = False) -> Latents:
+        xp, (report, gain) = namespace(report), split_gain(report)
+        streams = xp.reshape(report, (-1, *report.shape[2:]))
         if self.reports == "precoders":
-            return unit_norm(report)
-        return report * decode_gain(bits[:, :GAIN_BITS])[:, None, None, None]
+            # An eigenvector's phase is arbitrary: line the subbands up, then make the first port real.
+            streams, gain = align_subbands(streams), None
+            streams = streams * xp.conj(phases(xp.sum(streams[:, 0], axis=1)))[:, None, None] * self.panel.ports**0.5
+        values = self.network.encoder(ops.convert_to_tensor(to_planes(streams)), training=training)
+        return Latents(xp.reshape(like(values, report), (-1, self.streams * self.latent_count)), gain)
 
-    def training_inputs(self: Any, example: Example, rng: np.random.Generator) -> dict[str, np.ndarray]:
-        source, gain_field = self._standardized(example.source)
-        if self.reports == "precoders":
-            return {"source": source, "target": example.target}
-        return {"source": source, "target": example.target * (1 / decode_gain(gain_field))[:, None, None, None]}
+    def from_latents(self, latents: Latents, uplink: Array | None, training: bool = False) -> Array:
+        planes = self.network.decoder(ops.reshape(latents.values, (-1, self.latent_count)), training=training)
+        planes = ops.reshape(planes, (-1, self.streams, self.panel.ports, self.frequencies, 2))
+        report = from_planes(like(planes, latents.values))
+        return report if latents.gain is None else scaled(report, latents.gain[:, None, None, None])
 
-    def training_loss(self: Any, inputs: dict[str, Array], training: bool) -> Array:
-        latents = self.network.encoder(_per_stream(inputs["source"]), training=training)
-        estimate, target = self._decoded(straight_through(latents, self.latent_bits), training), inputs["target"]
-        if self.reports == "channel":
-            return _error_ratio(estimate, target)
-        overlap = power(ops.sum(ops.conj(estimate) * target, axis=2))
-        return 1 - ops.mean(overlap / (ops.sum(power(estimate), axis=2) + _TINY), axis=(1, 2))
+    def training_inputs(self, example: Example, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        return {"source": example.source, "target": example.target}
 
-    @property
-    def _gain_bits(self: Any) -> int:
-        return GAIN_BITS if self.reports == "channel" else 0
-
-    def _standardized(self: Any, report: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The report at unit mean power, and the bits that undo that."""
-        if self.reports == "channel":
-            return split_gain(report)
-        # An eigenvector's phase is arbitrary: line the subbands up, then make the first port real.
-        streams = unit_norm(split_gain(report)[0]).reshape(-1, *report.shape[2:])
-        streams = streams * phases(strongest_direction(streams))[:, None]
-        streams *= phases(streams[:, 0].sum(axis=1)).conj()[:, None, None] * self.panel.ports**0.5
-        return streams.reshape(report.shape), np.zeros((len(report), 0), np.uint8)
-
-    def _decoded(self: Any, latents: Array, training: bool) -> Array:
-        planes = self.network.decoder(latents, training=training)
-        return from_planes(ops.reshape(planes, (-1, self.streams, self.panel.ports, self.frequencies, 2)))
+    def training_loss(self, inputs: dict[str, Array], training: bool) -> Array:
+        estimate, target = self.reconstruct(inputs["source"], None, training), inputs["target"]
+        return squared_error_ratio(estimate, target) if self.reports == "channel" else 1 - sgcs(estimate, target)
 
 
 class _Pair(keras.layers.Layer):
@@ -157,7 +133,3 @@ class _Pair(keras.layers.Layer):
 def _per_stream(x: Array) -> Array:
     """Complex [batch, stream, port, n] -> planes [batch·stream, port, n, 2]."""
     return ops.reshape(to_planes(x), (-1, *x.shape[2:], 2))
-
-
-def _error_ratio(estimate: Array, target: Array) -> Array:
-    return ops.sum(power(estimate - target), axis=(1, 2, 3)) / (ops.sum(power(target), axis=(1, 2, 3)) + _TINY)

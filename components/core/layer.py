@@ -32,14 +32,18 @@ class Component(keras.layers.Layer):
         config = {name: getattr(self, name) for name in names} | {"panel": asdict(self.panel)}
         if isinstance(grid := config.get("grid"), PilotGrid):
             config["grid"] = asdict(grid) | {"ssb_beam": [str(weight) for weight in grid.ssb_beam]}
-        return config
+        return config | {"keras_layer": {"name": self.name, "trainable": self.trainable}}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
         config = config | {"panel": Panel(**config["panel"])}
         if config.get("grid"):
             config["grid"] = PilotGrid(**config["grid"])
-        return cls(**config)
+        attributes = config.pop("keras_layer", {})
+        layer = cls(**config)
+        for name, value in attributes.items():
+            setattr(layer, name, value)
+        return layer
 
     def check_shape(self, name: str, x: Array, **axes: int | None) -> None:
         """Refuses the input `x` unless it has the named axes, with the sizes that are given."""
@@ -47,7 +51,7 @@ class Component(keras.layers.Layer):
             raise CsiloopError(f"{type(self).__name__} takes {name} as [{wanted}], not {list(x.shape)}")
 
     def check_result(self, x: Array, **axes: int | None) -> None:
-        """The same for what a subclass returns, which broadcasting or a mean could otherwise turn into a score."""
+        """Refuses a subclass's result of the wrong shape, which could otherwise be broadcast into a plausible score."""
         if wanted := _misfit(x, axes):
             raise CsiloopError(f"{type(self).__name__} returned {list(x.shape)}, and should return [{wanted}]")
         if isinstance(x, np.ndarray) and not np.isfinite(x).all():
@@ -55,7 +59,7 @@ class Component(keras.layers.Layer):
 
 
 def _misfit(x: Array, axes: dict[str, int | None]) -> str | None:
-    """The axes in words, if `x` does not have them. A traced tensor's unknown sizes fit any."""
+    """None if `x` has these axes, and otherwise their description. A traced tensor's unknown sizes fit any."""
     sizes = zip(axes.values(), x.shape, strict=False)
     if len(x.shape) == len(axes) and all(None in (want, got) or want == got for want, got in sizes):
         return None

@@ -4,6 +4,7 @@ from typing import Any, ClassVar
 
 import keras
 import numpy as np
+from keras import ops
 
 from ..core.arrays import Array, to_numpy
 from ..core.catalog import Reports
@@ -11,6 +12,7 @@ from ..core.errors import CsiloopError
 from ..core.geometry import Panel
 from ..core.layer import Component
 from ..core.learned import Learned
+from ..core.numpy_call import numpy_call
 from .eigenvectors import unit_norm
 
 
@@ -30,46 +32,43 @@ class Codec(Component):
             raise CsiloopError(f"a report needs at least one frequency and stream, not {frequencies} and {streams}")
         self.frequencies = frequencies
         self.streams = streams
+        # Bits are made in NumPy, which only JAX can call from compiled code.
+        self.supports_jit = keras.backend.backend() == "jax"
 
     @property
     def num_bits(self) -> int:
-        """The length of one report, with its scales, bases and padding."""
+        """The length of the longest report, with its scales and bases. Shorter ones are padded to it."""
         raise NotImplementedError
 
     def to_bits(self, report: np.ndarray) -> np.ndarray:
-        """Checked complex64 [batch, stream, port, frequency] -> [batch, num_bits] of 0 and 1."""
+        """Encodes reports that have been checked: complex64 [batch, stream, port, frequency] -> [batch, num_bits]."""
         raise NotImplementedError
 
     def from_bits(self, bits: np.ndarray, uplink: np.ndarray | None) -> np.ndarray:
-        """Any uint8 [batch, num_bits] -> finite [batch, stream, port, frequency]."""
+        """Decodes any bit pattern to finite values: uint8 [batch, num_bits] -> [batch, stream, port, frequency]."""
         raise NotImplementedError
 
     def encode(self, report: Array) -> np.ndarray:
         """At the UE: [batch, rx or layer, port, frequency] -> uint8 [batch, num_bits]."""
         if isinstance(self, Learned):
             self.require_trained()
-        report = to_numpy(report).astype(np.complex64, copy=False)
-        stream = {"rx_antennas" if self.reports == "channel" else "rank": self.streams}
-        self.check_shape("reports", report, batch=None, **stream, port=self.panel.ports, frequency=self.frequencies)
-        if not np.isfinite(report).all():
-            raise CsiloopError(f"{type(self).__name__} was given a report with NaN or infinite values")
+        report = self._checked_report(report)
         if not len(report):
             return np.zeros((0, self.num_bits), np.uint8)
         bits = np.asarray(self.to_bits(report))
         self.check_result(bits, batch=len(report), bit=self.num_bits)
-        return _as_bits(bits)
+        return as_bits(bits)
 
     def decode(self, bits: Array, uplink: Array | None = None) -> np.ndarray:
         """At the gNB: bits, and for some codecs `uplink` [batch, 1 or rx, port, srs tone] -> complex64 reports."""
         if isinstance(self, Learned):
             self.require_trained()
-        bits = _as_bits(to_numpy(bits))
+        bits = as_bits(bits)
         self.check_shape("bits", bits, batch=None, bit=self.num_bits)
-        if self.needs_uplink and uplink is None:
-            raise CsiloopError(f"{type(self).__name__} needs uplink= to decode")
+        if (uplink := self._needed_uplink(uplink)) is not None:
+            uplink = to_numpy(uplink).astype(np.complex64, copy=False)
         if not len(bits):
             return np.zeros((0, self.streams, self.panel.ports, self.frequencies), np.complex64)
-        uplink = to_numpy(uplink).astype(np.complex64, copy=False) if self.needs_uplink else None
         report = np.asarray(self.from_bits(bits, uplink), np.complex64)
         self.check_result(
             report, batch=len(bits), stream=self.streams, port=self.panel.ports, frequency=self.frequencies
@@ -91,19 +90,74 @@ class Codec(Component):
 
         `noise_var` is the variance of the noise in each entry of the report: a number, or [batch].
         """
+        self._check_state(state)
+        self._check_noise_var(noise_var, report)
         return self.encode(report), None
 
     def decode_step(self, bits: Array, state: Any = None, uplink: Array | None = None) -> tuple[np.ndarray, Any]:
         """At the gNB: the decoded report, and the state for the next. The first report's state is None."""
+        self._check_state(state)
         return self.decode(bits, uplink), None
 
     def sent_bits(self, bits: np.ndarray) -> np.ndarray:
         """How many of each report's bits go on the air, [batch]. A report may be shorter than its padded row."""
         return np.full(len(bits), bits.shape[1])
 
-    def call(self, report: Array, uplink: Array | None = None) -> Array:
-        """What the gNB holds after one report has been sent."""
-        return keras.ops.convert_to_tensor(self.decode(self.encode(report), uplink))
+    def call(self, report: Array, uplink: Array | None = None, training: bool = False) -> Array:
+        """What the gNB holds after one report: `decode(encode(report), uplink)`, or else `training_call`."""
+        self.compute_output_spec(report, uplink)
+        report, uplink = (
+            None if x is None else ops.cast(x, "complex64") for x in (report, self._needed_uplink(uplink))
+        )
+        return self.training_call(report, uplink) if training else self._through_bits(report, uplink)
+
+    def training_call(self, report: Array, uplink: Array | None) -> Array:
+        """`call` with `training=True`, on complex64 tensors. A learned codec overrides it to pass gradients."""
+        return self._through_bits(report, uplink)
+
+    def compute_output_spec(self, report: Array, uplink: Array | None = None, training: bool = False) -> Any:
+        """Checks the inputs of `call`, and declares its result."""
+        self._check_report_shape(report)
+        self._needed_uplink(uplink)
+        return keras.KerasTensor(self.compute_output_shape(report.shape), "complex64")
+
+    def compute_output_shape(self, report_shape: tuple[int | None, ...]) -> tuple[int | None, ...]:
+        return report_shape[0], self.streams, self.panel.ports, self.frequencies
+
+    def _through_bits(self, report: Array, uplink: Array | None) -> Array:
+        def round_trip(report: np.ndarray, uplink: np.ndarray | None) -> np.ndarray:
+            return self.decode(self.encode(report), uplink)
+
+        return numpy_call(round_trip, self.compute_output_spec(report, uplink), report, uplink, weights=self.variables)
+
+    def _check_report_shape(self, report: Array) -> None:
+        stream = {"rx_antennas" if self.reports == "channel" else "rank": self.streams}
+        self.check_shape("reports", report, batch=None, **stream, port=self.panel.ports, frequency=self.frequencies)
+
+    def _checked_report(self, report: Array) -> np.ndarray:
+        report = to_numpy(report).astype(np.complex64, copy=False)
+        self._check_report_shape(report)
+        if not np.isfinite(report).all():
+            raise CsiloopError(f"{type(self).__name__} was given a report with NaN or infinite values")
+        return report
+
+    def _needed_uplink(self, uplink: Array | None) -> Array | None:
+        """The uplink if this codec reads it, and otherwise None."""
+        if self.needs_uplink and uplink is None:
+            raise CsiloopError(f"{type(self).__name__} needs uplink= to decode")
+        return uplink if self.needs_uplink else None
+
+    def _check_state(self, state: Any, kind: type = object) -> None:
+        """Refuses a state that is neither None nor of the `kind` that this codec's steps return."""
+        if state is not None and not (self.has_memory and isinstance(state, kind)):
+            raise CsiloopError(
+                f"{type(self).__name__} takes None or the state from its last step, not a {type(state).__name__}"
+            )
+
+    def _check_noise_var(self, noise_var: Array, report: Array) -> None:
+        variances = to_numpy(noise_var).astype(float)
+        if variances.shape not in ((), np.shape(report)[:1]) or not (np.isfinite(variances) & (variances >= 0)).all():
+            raise CsiloopError("noise_var is finite and at least 0: one number, or one for each report")
 
 
 class ChannelCodec(Codec):
@@ -116,7 +170,7 @@ class ChannelCodec(Codec):
         self.rx_antennas = rx_antennas
 
     def distortion(self, bits: np.ndarray) -> np.ndarray:
-        """The variance that coding added to each entry, [batch], as far as the bits tell; it counts as noise."""
+        """The gNB's estimate of the coding error's variance in each entry, [batch]. An upsampler counts it as noise."""
         return np.zeros(len(bits), np.float32)
 
 
@@ -130,7 +184,9 @@ class PrecoderCodec(Codec):
         self.rank = rank
 
 
-def _as_bits(values: np.ndarray) -> np.ndarray:
+def as_bits(values: Array) -> np.ndarray:
+    """An array or a tensor of 0 and 1 as uint8. Any other value is refused."""
+    values = to_numpy(values)
     if ((values != 0) & (values != 1)).any():
         raise CsiloopError("a bitstream holds only 0 and 1")
     return values.astype(np.uint8, copy=False)

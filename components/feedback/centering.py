@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from ..core.arrays import phasor, power
+from ..core.arrays import Array, like, namespace, phasor, power
 from ..core.geometry import Panel
-from .bits import pack, unpack, width_for
+from .bits import width_for
 
 _OVERSAMPLING = 4
 
 
 class BeamCentering:
-    """Finds the strongest of the four-times oversampled beams, and sends its number in `num_bits` bits."""
+    """Finds the strongest of the four-times oversampled DFT beams, whose number takes `num_bits` bits."""
 
     def __init__(self, panel: Panel) -> None:
         self.panel = panel
@@ -23,17 +23,19 @@ class BeamCentering:
         self._beams = np.kron(columns, rows)
         self.num_bits = width_for(len(self._beams))
 
-    def center(self, reports: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """[batch, port, n] -> the turned reports, and their beams' fields, uint8 [batch, num_bits]."""
-        batch, elements = len(reports), self._beams.shape[1]
-        vectors = reports.reshape(batch, self.panel.polarizations, elements, -1).swapaxes(2, 3).reshape(-1, elements)
-        strengths = power(vectors @ self._beams.conj().T).reshape(batch, -1, len(self._beams)).sum(axis=1)
-        beams = strengths.argmax(axis=1)
-        return reports * self._steering(beams).conj(), pack(beams, self.num_bits)
+    def center(self, reports: Array) -> tuple[Array, Array]:
+        """[batch, port, n] -> the turned reports, and the number of each one's strongest beam, [batch]."""
+        xp, (beams, elements), length = namespace(reports), self._beams.shape, reports.shape[2]
+        vectors = xp.reshape(xp.swapaxes(xp.reshape(reports, (-1, elements, length)), 1, 2), (-1, elements))
+        strengths = power(xp.matmul(vectors, like(self._beams.conj().T, reports)))
+        strengths = xp.sum(xp.reshape(strengths, (-1, self.panel.polarizations * length, beams)), axis=1)
+        strongest = xp.argmax(strengths, axis=1)
+        return reports * xp.conj(self._steering(strongest)), strongest
 
-    def restore(self, reports: np.ndarray, fields: np.ndarray) -> np.ndarray:
+    def restore(self, reports: Array, beams: Array) -> Array:
         """The inverse of `center`."""
-        return reports * self._steering(unpack(fields, [self.num_bits])[:, 0])
+        return reports * self._steering(beams)
 
-    def _steering(self, beams: np.ndarray) -> np.ndarray:
-        return np.tile(self._beams[beams], self.panel.polarizations)[..., None]
+    def _steering(self, beams: Array) -> Array:
+        table = np.tile(self._beams, self.panel.polarizations)[..., None]
+        return namespace(beams).take(like(table, beams), beams, axis=0)

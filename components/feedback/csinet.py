@@ -6,25 +6,23 @@ import keras
 import numpy as np
 from keras import layers, ops
 
-from ..core.arrays import Array, power
+from ..core.arrays import Array, like, namespace, power, scaled
 from ..core.geometry import Panel
-from .autoencoder import Autoencoder
+from ..core.tiles import from_planes, to_planes
 from .base import ChannelCodec
-from .bottleneck import Bottleneck
-from .quantizers import GAIN_BITS, decode_gain, split_gain
+from .bottleneck import Bottleneck, BottleneckAutoencoder
+from .quantizers import split_gain
 from .taps import TapWindow
 
 _LEAK = 0.3
 
 
-class CsiNet(Autoencoder, ChannelCodec):
-    """A convolutional autoencoder on the beam-delay picture of `taps` taps, for each UE antenna.
+class CsiNet(BottleneckAutoencoder, ChannelCodec):
+    """A convolutional autoencoder on the beam-delay image of `taps` taps, for each UE antenna.
 
     114 latents for 25 taps, or 74 for 5, match the paper's overheads. `bits` defaults to four for each latent, plus
     the gain and the beam. The estimates must be evenly spaced.
     """
-
-    header_bits = GAIN_BITS
 
     def __init__(
         self,
@@ -39,8 +37,8 @@ class CsiNet(Autoencoder, ChannelCodec):
     ) -> None:
         super().__init__(panel, frequencies, rx_antennas)
         self.taps, self.window = taps, TapWindow(frequencies, taps)
-        self._budget(bits, latents, 2 * panel.ports * taps, nested, centered)
-        # Neighbours in azimuth become neighbours in the picture, with broadside in the middle.
+        self._set_budget(bits, latents, 2 * panel.ports * taps, nested, centered)
+        # Neighbours in azimuth become neighbours in the image, with broadside in the middle.
         beams = np.arange(panel.ports).reshape(panel.polarizations, panel.columns, panel.rows)
         self._beams = panel.beam_matrix()[np.fft.fftshift(beams, axes=1).swapaxes(1, 2).ravel()]
         self.adopt(CsiNetNetwork(panel.ports, taps, latents))
@@ -54,22 +52,20 @@ class CsiNet(Autoencoder, ChannelCodec):
 
     def distortion(self, bits: np.ndarray) -> np.ndarray:
         """The power that the decoded report lacks, which is the error of a decoder trained for least squares."""
-        gains = decode_gain(bits.reshape(len(bits) * self.rx_antennas, -1)[:, :GAIN_BITS]).reshape(len(bits), -1)
-        sent = np.square(gains).mean(axis=1)
+        sent = self.mean_sent_power(bits)
         return np.maximum(sent - power(self.decode(bits)).mean(axis=(1, 2, 3), dtype=float), 0.01 * sent)
 
-    def prepare(self, streams: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def normalize(self, streams: Array) -> tuple[Array, Array]:
         streams, gain = split_gain(streams)
         return self.window.keep(streams), gain
 
-    def finish(self, streams: np.ndarray, header: np.ndarray) -> np.ndarray:
-        return self.window.restore(streams * decode_gain(header)[:, None, None])
+    def to_features(self, streams: Array) -> Array:
+        image = to_planes(like(self._beams, streams) @ streams)
+        return namespace(image).reshape(image, (-1, 2 * self.panel.ports * self.taps))
 
-    def to_features(self, streams: np.ndarray) -> np.ndarray:
-        return (self._beams @ streams).reshape(len(streams), -1).view(np.float32)
-
-    def from_features(self, features: np.ndarray) -> np.ndarray:
-        return self._beams.conj().T @ features.view(np.complex64).reshape(len(features), -1, self.taps)
+    def from_features(self, features: Array, gain: Array) -> Array:
+        image = from_planes(namespace(features).reshape(features, (-1, self.panel.ports, self.taps, 2)))
+        return self.window.restore(scaled(like(self._beams.conj().T, image) @ image, gain[:, None, None]))
 
     def errors(self, estimate: Array, truth: Array) -> Array:
         return ops.sum(ops.square(estimate - truth), axis=1) / self.panel.ports
@@ -83,29 +79,29 @@ class CsiNetNetwork(keras.layers.Layer):
 
     def __init__(self, beams: int, taps: int, latents: int) -> None:
         super().__init__()
-        self.picture = (beams, taps, 2)
+        self.image = (beams, taps, 2)
         self.first = self._branch(2)
         self.bottleneck = Bottleneck(2 * beams * taps, latents)
         self.blocks = [self._branch(8, 16, 2), self._branch(8, 16, 2)]
         self.last = layers.Conv2D(2, 3, padding="same", kernel_initializer="zeros")
-        self.last.build((None, *self.picture))
+        self.last.build((None, *self.image))
         self.built = True
 
     def encoder(self, features: Array, widths: Array, training: bool) -> Array:
-        picture = ops.reshape(features, (-1, *self.picture))
-        picture = picture + ops.leaky_relu(self.first(picture, training=training), _LEAK)
-        return self.bottleneck.squeeze(ops.reshape(picture, (-1, features.shape[1])), widths)
+        image = ops.reshape(features, (-1, *self.image))
+        image = image + ops.leaky_relu(self.first(image, training=training), _LEAK)
+        return self.bottleneck.squeeze(ops.reshape(image, (-1, features.shape[1])), widths)
 
     def decoder(self, quantized: Array, widths: Array, training: bool) -> Array:
         features = self.bottleneck.expand(self.bottleneck.standardized(quantized, widths))
-        picture = ops.reshape(features, (-1, *self.picture))
+        image = ops.reshape(features, (-1, *self.image))
         for block in self.blocks:
-            picture = picture + block(picture, training=training)
-        return ops.reshape(picture + self.last(picture), (-1, features.shape[1]))
+            image = image + block(image, training=training)
+        return ops.reshape(image + self.last(image), (-1, features.shape[1]))
 
     def _branch(self, *channels: int) -> keras.Sequential:
         """Convolutions with batch norm, and leaky ReLU between them. The output starts at zero."""
-        stack = [keras.Input(self.picture)]
+        stack = [keras.Input(self.image)]
         for number, count in enumerate(channels, 1):
             last = number == len(channels)
             stack.append(layers.Conv2D(count, 3, padding="same"))

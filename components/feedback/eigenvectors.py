@@ -1,52 +1,70 @@
-"""Small batched steps that codecs take on a report's vectors."""
+"""Norms, phases and dominant directions of batches of vectors, for NumPy arrays and for tensors."""
 
 import numpy as np
 
-from ..core.arrays import adjoint
+from ..core.arrays import Array, adjoint, cast, constant, namespace, power, scaled
 
 _TINY = np.float32(1e-30)
 
 
-def norms(vectors: np.ndarray, axis: int = -1) -> np.ndarray:
+def norms(vectors: Array, axis: int = -1) -> Array:
     """The length of each vector, keeping the axis."""
+    if (xp := namespace(vectors)) is not np:
+        squares = xp.sum(power(vectors), axis=axis, keepdims=True)
+        # The root has an infinite slope at 0, so a zero vector goes round it.
+        return xp.where(squares > 0, xp.sqrt(xp.where(squares > 0, squares, 1.0)), 0.0)
     vectors = vectors.swapaxes(axis, -1)
     return np.sqrt(np.vecdot(vectors, vectors).real)[..., None].swapaxes(axis, -1)
 
 
-def unit_norm(precoders: np.ndarray) -> np.ndarray:
+def unit_norm(precoders: Array) -> Array:
     """[..., port, subband] with each subband at unit norm. A zero vector becomes the one with equal entries."""
     lengths = norms(precoders, axis=-2)
-    if not lengths.all():
-        return unit_norm(np.where(lengths == 0, 1, precoders))
-    return precoders * (1 / lengths)
+    if namespace(precoders) is not np or not lengths.all():
+        precoders = precoders + cast(lengths == 0, "complex64")
+        lengths = norms(precoders, axis=-2)
+    return scaled(precoders, 1 / lengths)
 
 
-def phases(x: np.ndarray) -> np.ndarray:
-    """x / |x|, and 1 where x is 0."""
-    x = x + _TINY
-    return x * (1 / np.abs(x))
+def phases(x: Array) -> Array:
+    """x / |x|, and 1 where x is 0. No gradient flows through it."""
+    x = constant(x) + float(_TINY)
+    return scaled(x, 1 / namespace(x).abs(x))
 
 
-def strongest_direction(matrix: np.ndarray) -> np.ndarray:
+def strongest_direction(matrix: Array) -> Array:
     """The unit vector v that makes ‖matrix·v‖ largest, [batch, row, column] -> [batch, column]; 0 for a zero matrix.
 
     It is a column of the 32nd power of the Gram matrix, which takes a fraction of the time of an SVD. That mixes two
-    directions only if they are nearly equal in strength, when either serves.
+    directions only if they are nearly equal in strength, and then either is as good.
     """
+    xp = namespace(matrix)
     if matrix.shape[1] < matrix.shape[2]:
         transposed = adjoint(matrix)
-        return _unit(np.matmul(transposed, strongest_direction(transposed)[..., None])[..., 0])
+        return _unit((transposed @ strongest_direction(transposed)[..., None])[..., 0])
     gram = adjoint(matrix) @ matrix
-    gram *= 1 / (np.einsum("bii->b", gram).real[:, None, None] + _TINY)
+    gram = scaled(gram, 1 / (xp.sum(_real_diagonal(gram), axis=1)[:, None, None] + _TINY))
     # Squaring a small matrix is cheaper than the products with a vector that it saves.
     squarings = 3 if gram.shape[1] <= 16 else 2 if gram.shape[1] <= 48 else 1
     for _ in range(squarings):
         gram = gram @ gram
-    vector = _unit(gram[np.arange(len(gram)), :, np.einsum("bii->bi", gram).real.argmax(axis=1)])
+    largest = xp.argmax(_real_diagonal(gram), axis=1)
+    vector = _unit(xp.take_along_axis(gram, largest[:, None, None], axis=2)[..., 0])
     for _ in range(32 // 2**squarings - 1):
-        vector = _unit(np.matmul(gram, vector[..., None])[..., 0])
+        vector = _unit((gram @ vector[..., None])[..., 0])
     return vector
 
 
-def _unit(vectors: np.ndarray) -> np.ndarray:
-    return vectors * (1 / (norms(vectors) + _TINY))
+def align_subbands(precoders: Array) -> Array:
+    """Turns the free phase of each subband so that all of them line up: [batch, port, subband], with unit norm."""
+    precoders = unit_norm(precoders)
+    return precoders * phases(strongest_direction(constant(precoders)))[:, None]
+
+
+def _real_diagonal(matrices: Array) -> Array:
+    xp, size = namespace(matrices), matrices.shape[1]
+    return xp.real(xp.reshape(matrices, (-1, size * size))[:, :: size + 1])
+
+
+def _unit(vectors: Array) -> Array:
+    return scaled(vectors, 1 / (norms(vectors) + _TINY))

@@ -6,19 +6,19 @@ import keras
 import numpy as np
 from keras import layers, ops
 
-from ..core.arrays import Array
+from ..core.arrays import Array, namespace
 from ..core.errors import CsiloopError
 from ..core.geometry import Panel
+from ..core.tiles import from_planes, to_planes
 from ..core.transforms import from_beams, to_beams
-from .autoencoder import Autoencoder
 from .base import PrecoderCodec
-from .bottleneck import Bottleneck
-from .eigenvectors import phases, strongest_direction, unit_norm
+from .bottleneck import Bottleneck, BottleneckAutoencoder
+from .eigenvectors import align_subbands, phases
 
 _BLOCK_CHANNELS = 16
 
 
-class EVCsiNet(Autoencoder, PrecoderCodec):
+class EVCsiNet(BottleneckAutoencoder, PrecoderCodec):
     """A dense encoder `width` units wide, and a decoder of residual convolutions along the subbands, for each layer.
 
     The PCA paper has 15 `blocks` and the original 27. `bits` defaults to four for each latent, plus the beam.
@@ -42,30 +42,28 @@ class EVCsiNet(Autoencoder, PrecoderCodec):
         if blocks < 1 or width < 1:
             raise CsiloopError(f"blocks and width must be at least 1, not {blocks} and {width}")
         self.blocks, self.width = blocks, width
-        self._budget(bits, latents, 2 * panel.ports * frequencies, nested, centered)
+        self._set_budget(bits, latents, 2 * panel.ports * frequencies, nested, centered)
         self.adopt(EVCsiNetNetwork(panel.ports, frequencies, latents, blocks, width))
 
     def fits(self) -> dict[str, Any]:
         return super().fits() | {"subbands": self.frequencies, "blocks": self.blocks, "width": self.width}
 
-    def prepare(self, streams: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        streams = unit_norm(streams)
-        return streams * phases(strongest_direction(streams))[:, None], np.zeros((len(streams), 0), np.uint8)
+    def normalize(self, streams: Array) -> tuple[Array, None]:
+        return align_subbands(streams), None
 
-    def finish(self, streams: np.ndarray, header: np.ndarray) -> np.ndarray:
-        return unit_norm(streams)
+    def to_features(self, streams: Array) -> Array:
+        xp, beams = namespace(streams), to_beams(streams, self.panel)
+        # The band's common phase is still free. Choose it to make the strongest beam real; centring puts that first.
+        wideband = xp.sum(beams, axis=2)
+        strongest = xp.argmax(xp.abs(wideband), axis=1)[:, None]
+        reference = wideband[:, :1] if self.centered else xp.take_along_axis(wideband, strongest, axis=1)
+        beams = beams * xp.conj(phases(reference))[..., None]
+        return xp.reshape(to_planes(xp.swapaxes(beams, 1, 2)), (-1, 2 * self.panel.ports * self.frequencies))
 
-    def to_features(self, streams: np.ndarray) -> np.ndarray:
-        beams = to_beams(streams, self.panel)
-        # One phase is still free. It goes to making the strongest beam real, or the central one if that is known.
-        wideband = beams.sum(axis=2)
-        reference = 0 if self.centered else np.abs(wideband).argmax(axis=1)
-        beams *= phases(wideband[np.arange(len(beams)), reference]).conj()[:, None, None]
-        return np.ascontiguousarray(beams.swapaxes(1, 2)).reshape(len(beams), -1).view(np.float32)
-
-    def from_features(self, features: np.ndarray) -> np.ndarray:
-        beams = features.view(np.complex64).reshape(len(features), self.frequencies, -1)
-        return from_beams(beams.swapaxes(1, 2), self.panel)
+    def from_features(self, features: Array, gain: None) -> Array:
+        xp = namespace(features)
+        beams = from_planes(xp.reshape(features, (-1, self.frequencies, self.panel.ports, 2)))
+        return from_beams(xp.swapaxes(beams, 1, 2), self.panel)
 
     def errors(self, estimate: Array, truth: Array) -> Array:
         """1 − SGCS."""

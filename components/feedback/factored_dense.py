@@ -1,4 +1,4 @@
-"""A dense layer and its way back, for pictures too large to give each entry and latent a weight of its own."""
+"""DualNet's two dense layers in factored form, which needs far fewer weights than full matrices."""
 
 import keras
 import numpy as np
@@ -26,40 +26,40 @@ class FactoredDense(keras.layers.Layer):
         self._start(np.eye(rows), np.eye(columns), np.arange(rows * columns))
         self.built = True
 
-    def start_from(self, pictures: np.ndarray) -> None:
+    def start_from(self, images: np.ndarray) -> None:
         """Starts at the principal components of the rows and of the columns, keeping their strongest products."""
-        flat = [np.moveaxis(pictures, axis, -1).reshape(-1, pictures.shape[axis]) for axis in (1, 2)]
+        flat = [np.moveaxis(images, axis, -1).reshape(-1, images.shape[axis]) for axis in (1, 2)]
         left, right = (np.linalg.eigh(adjoint(vectors) @ vectors)[1] for vectors in flat)
-        self._start(left.T, right, np.argsort(-power(left.T @ pictures @ right).mean(axis=0).ravel()))
+        self._start(left.T, right, np.argsort(-power(left.T @ images @ right).mean(axis=0).ravel()))
 
-    def compress(self, picture: Array) -> Array:
-        entries = ops.reshape(self._between(0, picture), (-1, self.order.shape[0]))
+    def compress(self, image: Array) -> Array:
+        entries = ops.reshape(self._between(0, image), (-1, self.order.shape[0]))
         # Spreading every entry over all latents makes them near Gaussian, which suits a fixed quantiser.
         latent = from_delays(ops.take(entries, self.order[: self.latents], axis=1) * like(self._chirp, entries))
-        return latent + self._full(0, picture) if self.unconstrained else latent
+        return latent + self._full(0, image) if self.unconstrained else latent
 
     def expand(self, latent: Array) -> Array:
         kept = to_planes(to_delays(latent) * like(self._chirp.conj(), latent))
         entries = ops.pad(kept, ((0, 0), (0, self.order.shape[0] - self.latents), (0, 0)))
         entries = ops.reshape(ops.take(entries, ops.argsort(self.order), axis=1), (-1, *self.shape, 2))
-        picture = self._between(2, from_planes(entries))
-        return picture + ops.reshape(self._full(1, latent), (-1, *self.shape)) if self.unconstrained else picture
+        image = self._between(2, from_planes(entries))
+        return image + ops.reshape(self._full(1, latent), (-1, *self.shape)) if self.unconstrained else image
 
     def _start(self, left: np.ndarray, right: np.ndarray, order: np.ndarray) -> None:
         for factor, matrix in zip(self.factors, (left, right, adjoint(left), adjoint(right)), strict=True):
-            factor.assign(to_planes(matrix / _pace(factor)).astype(np.float32))
+            factor.assign(to_planes(matrix / _weight_scale(factor)).astype(np.float32))
         self.order.assign(order)
 
     def _between(self, first: int, x: Array) -> Array:
-        left, right = (from_planes(factor * _pace(factor)) for factor in self.factors[first : first + 2])
+        left, right = (from_planes(factor * _weight_scale(factor)) for factor in self.factors[first : first + 2])
         return ops.matmul(ops.matmul(left, x), right)
 
     def _full(self, direction: int, x: Array) -> Array:
         matrix = self.unconstrained[direction]
-        product = ops.matmul(ops.reshape(to_planes(x), (-1, matrix.shape[0])), matrix) * _pace(matrix)
+        product = ops.matmul(ops.reshape(to_planes(x), (-1, matrix.shape[0])), matrix) * _weight_scale(matrix)
         return from_planes(ops.reshape(product, (-1, matrix.shape[1] // 2, 2)))
 
 
-def _pace(matrix: Array) -> float:
-    """What a stored matrix is multiplied by, so that it learns at the rate that suits a `ConvStack`."""
+def _weight_scale(matrix: Array) -> float:
+    """The factor on a stored matrix that lets it share one learning rate with the convolutions."""
     return 0.1 * matrix.shape[0] ** -0.5

@@ -11,7 +11,8 @@ from .eigenvectors import norms, phases, strongest_direction
 from .quantizers import MAX_GAUSSIAN_BITS, gaussian_quantizer
 
 _STRENGTH_BITS = 6
-# A direction comes with one real entry, whose imaginary part would sit on a quantiser's edge for rounding to decide.
+# A singular vector has one real entry. Its imaginary part, 0, lies on an edge of the quantiser, where rounding errors
+# would pick the cell. Turning the vector by 45° avoids that.
 _EIGHTH_TURN = np.complex64(1j**0.5)
 
 
@@ -29,9 +30,9 @@ def decibel_share(code: np.ndarray) -> np.ndarray:
 class LowRankCode:
     """Codes a [row, column] matrix of at most unit mean power as Σ coefficients[row]·basis[column] over components.
 
-    Each vector goes through a Lloyd-Max quantiser at its own scale. Each component is taken from what the quantised
-    ones before it left, so it also mends their errors; with fine quantisers the sum is the truncated SVD. With
-    `free_phases` each column may come back turned by any phase.
+    Each vector goes through a Lloyd-Max quantiser at its own scale. Each component is fitted to the residual of the
+    quantised ones before it, so it also corrects their errors; with fine quantisers the sum is the truncated SVD.
+    With `free_phases` each column may come back turned by any phase.
     """
 
     rows: int
@@ -58,35 +59,38 @@ class LowRankCode:
         return self.components * 2 * self.coefficient_bits * self.columns
 
     def encode(self, matrices: np.ndarray, basis_bits: np.ndarray | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """[batch, row, column], and the bits of a basis to reuse or None -> update bits, basis bits, and the error."""
+        """Returns the update bits, basis bits and residual of `matrices` [batch, row, column].
+
+        `basis_bits` is a basis to reuse, or None for a new one.
+        """
         batch, quantizer = len(matrices), gaussian_quantizer(self.coefficient_bits)
         basis_cells = np.empty((batch, self.components, 2 * self.columns), np.uint16)
         if basis_bits is not None:
             basis_cells[:] = unpack(basis_bits, self.coefficient_bits).reshape(basis_cells.shape)
         cells = np.empty((batch, self.components, 2 * self.rows), np.uint16)
         strengths = np.empty((batch, self.components), np.uint8)
-        rest = matrices
+        residual = matrices
         for component in range(self.components):
             aligns = self.free_phases and component == 0
             if basis_bits is None or aligns:
-                direction = strongest_direction(rest)
+                direction = strongest_direction(residual)
             if basis_bits is None:
                 wanted = np.abs(direction).astype(np.complex64) if aligns else direction.conj() * _EIGHTH_TURN
                 basis_cells[:, component] = quantizer.quantize(wanted.view(np.float32) * (2 * self.columns) ** 0.5)
             basis = self._basis(basis_cells[:, component])
             if aligns:
-                # Turned to match the first basis vector as the gNB has it, the columns suit an older basis too.
-                rest = rest * phases(direction * basis)[:, None]
-            coefficients = np.matmul(rest, basis.conj()[..., None])[..., 0]
+                # Turn the columns to match the first basis vector that the gNB has, so that an older basis still fits.
+                residual = residual * phases(direction * basis)[:, None]
+            coefficients = np.matmul(residual, basis.conj()[..., None])[..., 0]
             strengths[:, component] = decibel_code(power(norms(coefficients)[:, 0]) / (self.rows * self.columns))
             deviation = self._deviation(strengths[:, component])
             cells[:, component] = quantizer.quantize(coefficients.view(np.float32) / deviation)
-            rest = rest - (self._values(cells[:, component]) * deviation)[:, :, None] * basis[:, None]
+            residual = residual - (self._values(cells[:, component]) * deviation)[:, :, None] * basis[:, None]
         update = np.concatenate([pack(strengths, _STRENGTH_BITS), pack(cells, self.coefficient_bits)], axis=1)
-        return update, pack(basis_cells, self.coefficient_bits), rest
+        return update, pack(basis_cells, self.coefficient_bits), residual
 
     def decode(self, update_bits: np.ndarray, basis_bits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """-> coefficients [batch, component, row] and the basis [batch, component, column]."""
+        """Returns coefficients [batch, component, row] and the basis [batch, component, column]."""
         reader = BitReader(update_bits)
         deviation = self._deviation(reader.read(_STRENGTH_BITS, self.components))
         cells = reader.read(self.coefficient_bits, self.components, 2 * self.rows)

@@ -1,23 +1,21 @@
 """PCA feedback ("Study on Downlink CSI compression: Are Neural Networks the Only Solution?", section II)."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from ..core.arrays import Array, adjoint, power, rms, to_numpy
+from ..core.chunks import CHUNK_ENTRIES, in_chunks
 from ..core.errors import CsiloopError
 from ..core.geometry import Panel
 from ..core.transforms import from_delays, to_delays
-from .base import ChannelCodec, Codec, PrecoderCodec
+from .base import ChannelCodec, Codec, PrecoderCodec, as_bits
 from .bits import BitReader, pack, unpack
 from .eigenvectors import norms, unit_norm
 from .low_rank import LowRankCode, decibel_code, decibel_share
-from .quantizers import GAIN_BITS, decode_gain, split_gain
+from .quantizers import GAIN_BITS, decode_gain, encode_gain, split_gain
 from .taps import TapWindow
 
-# Entries per NumPy pass: enough to hide Python's overhead, few enough to stay in the cache.
-_ENTRIES_PER_PASS = 2**18
 _DISTORTION_BITS = 6
 
 
@@ -39,11 +37,12 @@ class PCA(Codec):
     header_bits = 0
     matrices = 1
 
-    def _use(self, code: LowRankCode, basis_period: int) -> None:
+    def _set_code(self, code: LowRankCode, basis_period: int) -> None:
         if basis_period < 1:
             raise CsiloopError(f"basis_period must be at least 1, not {basis_period}")
         self.code, self.basis_period = code, basis_period
         self.components, self.coefficient_bits = code.components, code.coefficient_bits
+        self._chunk_reports = CHUNK_ENTRIES // (self.streams * self.panel.ports * self.frequencies)
 
     @property
     def update_bits(self) -> int:
@@ -77,13 +76,12 @@ class PCA(Codec):
         return (powers / powers.sum(axis=1, keepdims=True)).reshape(len(report), self.matrices, -1).mean(axis=1)
 
     def encode_update(self, report: Array, full_bits: Array) -> np.ndarray:
-        """A report on the basis of `full_bits`, the last full report: -> uint8 [batch, update_bits]."""
-        report = to_numpy(report).astype(np.complex64, copy=False)
-        ports, frequencies = self.panel.ports, self.frequencies
-        self.check_shape("reports", report, batch=None, stream=self.streams, port=ports, frequency=frequencies)
-        if not np.isfinite(report).all():
-            raise CsiloopError(f"{type(self).__name__} was given a report with NaN or infinite values")
-        return self._in_passes(self._encode, report, self._basis_of(full_bits, len(report)))[:, : self.update_bits]
+        """Encodes a report with the basis in `full_bits`, the last full report: -> uint8 [batch, update_bits]."""
+        report = self._checked_report(report)
+        basis = self._basis_of(full_bits, len(report))
+        if not len(report):
+            return np.zeros((0, self.update_bits), np.uint8)
+        return in_chunks(self._encode, self._chunk_reports, report, basis)[:, : self.update_bits]
 
     def decode_update(self, bits: Array, full_bits: Array) -> np.ndarray:
         """What the gNB holds after an update and the last full report."""
@@ -102,25 +100,28 @@ class PCA(Codec):
     def encode_step(
         self, report: Array, state: SharedBasis | None = None, noise_var: Array = 0.0
     ) -> tuple[np.ndarray, SharedBasis | None]:
+        self._check_state(state, SharedBasis)
+        self._check_noise_var(noise_var, report)
         bits = self.encode(report) if state is None else self.encode_update(report, state.full_bits)
         return bits, self._next_state(bits, state)
 
     def decode_step(
         self, bits: Array, state: SharedBasis | None = None, uplink: Array | None = None
     ) -> tuple[np.ndarray, SharedBasis | None]:
+        self._check_state(state, SharedBasis)
         report = self.decode(bits) if state is None else self.decode_update(bits, state.full_bits)
         return report, self._next_state(bits, state)
 
     def _next_state(self, bits: Array, state: SharedBasis | None) -> SharedBasis | None:
         """None when the next report is a full one."""
-        full_bits, updates_left = state or SharedBasis(to_numpy(bits).copy(), self.basis_period)
+        full_bits, updates_left = state or SharedBasis(as_bits(bits).copy(), self.basis_period)
         return SharedBasis(full_bits, updates_left - 1) if updates_left > 1 else None
 
     def to_bits(self, report: np.ndarray) -> np.ndarray:
-        return self._in_passes(self._encode, report)
+        return in_chunks(self._encode, self._chunk_reports, report)
 
     def from_bits(self, bits: np.ndarray, uplink: np.ndarray | None) -> np.ndarray:
-        return self._in_passes(self._decode, bits)
+        return in_chunks(self._decode, self._chunk_reports, bits)
 
     def _encode(self, report: np.ndarray, basis: np.ndarray | None = None) -> np.ndarray:
         raise NotImplementedError
@@ -129,15 +130,9 @@ class PCA(Codec):
         raise NotImplementedError
 
     def _basis_of(self, full_bits: Array, batch: int) -> np.ndarray:
-        full_bits = to_numpy(full_bits)
+        full_bits = as_bits(full_bits)
         self.check_shape("the last full reports", full_bits, batch=batch, bit=self.num_bits)
-        return full_bits[:, self.update_bits :].astype(np.uint8)
-
-    def _in_passes(self, function: Callable[..., np.ndarray], *batches: np.ndarray) -> np.ndarray:
-        step = max(1, _ENTRIES_PER_PASS // (self.streams * self.panel.ports * self.frequencies))
-        starts = range(0, len(batches[0]), step)
-        parts = [function(*(batch[start : start + step] for batch in batches)) for start in starts]
-        return np.concatenate(parts) if parts else np.zeros((0, self.num_bits), np.uint8)
+        return full_bits[:, self.update_bits :]
 
 
 class PCAAD(PCA, ChannelCodec):
@@ -167,7 +162,7 @@ class PCAAD(PCA, ChannelCodec):
         self.taps, self.early_taps = taps, early_taps
         self.window = None if taps is None else TapWindow(frequencies, taps, early_taps)
         code = LowRankCode(taps or frequencies, rx_antennas * panel.ports, components, coefficient_bits)
-        self._use(code, basis_period)
+        self._set_code(code, basis_period)
 
     def truncate(self, report: np.ndarray) -> np.ndarray:
         """The report with only the kept taps: the best that any number of components can deliver."""
@@ -179,8 +174,8 @@ class PCAAD(PCA, ChannelCodec):
         return decode_gain(bits[:, :GAIN_BITS]) ** 2 * lost
 
     def as_matrices(self, report: np.ndarray) -> np.ndarray:
-        # Unitary transforms leave the components as they are. Across ports and frequencies the entries are evenly
-        # strong, which suits one quantiser, so the paper's DFT to beams is left out and the kept taps are spread again.
+        # A unitary transform does not change the singular values, and one quantiser works best on entries of equal
+        # power. So the paper's DFT to beams is left out, and the kept taps are transformed back to frequencies.
         if self.window:
             report = from_delays(self.window.keep(report)) * self.window.taps**0.5
         return np.ascontiguousarray(report.reshape(len(report), self.code.columns, -1).swapaxes(1, 2))
@@ -192,7 +187,7 @@ class PCAAD(PCA, ChannelCodec):
         lost = power(norms(errors.reshape(len(errors), -1))) / errors[0].size
         if self.window:
             lost += 1 - power(matrices).mean(axis=(1, 2))[:, None]
-        return np.concatenate([gain, pack(decibel_code(lost), _DISTORTION_BITS), update, basis], axis=1)
+        return np.concatenate([encode_gain(gain), pack(decibel_code(lost), _DISTORTION_BITS), update, basis], axis=1)
 
     def _decode(self, bits: np.ndarray) -> np.ndarray:
         reader = BitReader(bits)
@@ -218,14 +213,16 @@ class PCAEV(PCA, PrecoderCodec):
     ) -> None:
         super().__init__(panel, frequencies, rank)
         self.matrices = rank
-        self._use(LowRankCode(panel.ports, frequencies, components, coefficient_bits, free_phases=True), basis_period)
+        self._set_code(
+            LowRankCode(panel.ports, frequencies, components, coefficient_bits, free_phases=True), basis_period
+        )
 
     def as_matrices(self, report: np.ndarray) -> np.ndarray:
         return unit_norm(report).reshape(-1, *report.shape[2:]) * self.panel.ports**0.5
 
     def _encode(self, report: np.ndarray, basis: np.ndarray | None = None) -> np.ndarray:
-        held = None if basis is None else basis.reshape(-1, self.code.basis_bits)
-        parts = self.code.encode(self.as_matrices(report), held)[:2]
+        reused = None if basis is None else basis.reshape(-1, self.code.basis_bits)
+        parts = self.code.encode(self.as_matrices(report), reused)[:2]
         return np.concatenate([part.reshape(len(report), -1) for part in parts], axis=1)
 
     def _decode(self, bits: np.ndarray) -> np.ndarray:

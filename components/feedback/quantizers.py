@@ -1,4 +1,4 @@
-"""Scalar quantisers, and the gain field that makes a codec indifferent to a report's scale."""
+"""Scalar quantisers, and the gain field that carries a report's scale."""
 
 import functools
 import math
@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..core.arrays import Array, cast, constant, like, namespace
+from ..core.arrays import Array, cast, constant, like, namespace, rms, scaled
 from ..core.errors import CsiloopError
 from .bits import pack, unpack
 
@@ -19,26 +19,29 @@ _LOWEST_GAIN_OCTAVE = -80
 MAX_GAUSSIAN_BITS = 12
 
 
-def split_gain(report: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """[batch, ...] -> the report at unit mean power, and its gain field, uint8 [batch, GAIN_BITS].
+def split_gain(report: Array) -> tuple[Array, Array]:
+    """[batch, ...] -> the report at unit mean power, and its RMS [batch]. A silent report stays zero, with an RMS of 0.
 
     The report is divided by its exact gain, not the coded one, so what is coded next does not depend on its scale.
     """
+    if (xp := namespace(report)) is not np:
+        scale = rms(report)
+        nonzero = xp.max(xp.abs(constant(report)), axis=tuple(range(1, len(report.shape)))) > 0
+        return scaled(report, 1 / scale), xp.reshape(scale, (-1,)) * cast(nonzero, "float32")
     parts = np.ascontiguousarray(report, np.complex64).reshape(len(report), -1).view(np.float32)
     # Double precision keeps the squares of very weak channels from underflowing.
     gain = np.sqrt(np.einsum("bi,bi->b", parts, parts, dtype=float) / report[0].size)
-    field = encode_gain(gain)
     unit = parts * (1 / np.where(gain > 0, gain, 1)).astype(np.float32)[:, None]
-    return unit.view(np.complex64).reshape(report.shape), field
+    return unit.view(np.complex64).reshape(report.shape), gain
 
 
 def encode_gain(gain: np.ndarray) -> np.ndarray:
     """Amplitudes [batch] -> uint8 [batch, GAIN_BITS]."""
-    heard = gain > 0
-    codes = np.rint((np.log2(np.where(heard, gain, 1), dtype=float) - _LOWEST_GAIN_OCTAVE) * _GAIN_STEPS_PER_OCTAVE)
+    nonzero = gain > 0
+    codes = np.rint((np.log2(np.where(nonzero, gain, 1), dtype=float) - _LOWEST_GAIN_OCTAVE) * _GAIN_STEPS_PER_OCTAVE)
     if (outside := (codes < 1) | (codes >= 2**GAIN_BITS)).any():
         raise CsiloopError(f"a report's RMS is {gain[outside][0]:.1e}; the gain field covers 1e-24 to 1e14")
-    return pack(codes * heard, GAIN_BITS)
+    return pack(codes * nonzero, GAIN_BITS)
 
 
 def decode_gain(field: np.ndarray) -> np.ndarray:
@@ -48,7 +51,7 @@ def decode_gain(field: np.ndarray) -> np.ndarray:
 
 
 def quantize_uniform(x: Array, bits: Array) -> Array:
-    """The number, as a float, of the cell that holds x among 2^bits equal cells of [−1, 1]. `bits` broadcasts."""
+    """Cuts [−1, 1] into 2^bits equal cells, and returns the index of x's cell as a float. `bits` broadcasts."""
     xp, cells = namespace(x), _cells(bits, x)
     return xp.minimum(xp.maximum(xp.floor((x + 1) * (cells / 2)), 0), cells - 1)
 

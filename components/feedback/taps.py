@@ -4,6 +4,7 @@ import functools
 
 import numpy as np
 
+from ..core.arrays import Array, like
 from ..core.errors import CsiloopError
 
 
@@ -27,10 +28,10 @@ class TapWindow:
         turns = np.outer(np.arange(self.taps) - self.early_taps, np.arange(self.frequencies)) / self.frequencies
         return np.exp(-2j * np.pi * turns).astype(np.complex64)
 
-    def keep(self, report: np.ndarray) -> np.ndarray:
-        """[..., frequency] -> [..., tap], scaled so that the taps' powers add up to the mean power that they hold."""
-        return report @ (self._responses.conj().T / self.frequencies)
+    def keep(self, report: Array) -> Array:
+        """[..., frequency] -> [..., tap], scaled so that a tap's power is its share of the mean power."""
+        return report @ like(self._responses.conj().T / self.frequencies, report)
 
-    def restore(self, taps: np.ndarray) -> np.ndarray:
+    def restore(self, taps: Array) -> Array:
         """[..., tap] -> [..., frequency]."""
-        return taps @ self._responses
+        return taps @ like(self._responses, taps)

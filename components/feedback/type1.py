@@ -2,10 +2,11 @@
 
 import numpy as np
 
+from ..core.chunks import in_chunks
 from ..core.geometry import Panel
 from .base import PrecoderCodec
 from .bits import width_for
-from .nr.beams import LAYOUTS, check_choice, check_panel, in_chunks, unit_vectors
+from .nr.beams import LAYOUTS, check_choice, check_panel, unit_vectors
 from .nr.fields import FieldReader, subband_order, write_fields
 from .nr.type1_codebook import Type1Search, codewords
 
@@ -43,7 +44,7 @@ class Type1(PrecoderCodec):
         return i1, reader.read(self._widths[3], len(self._order))[:, np.argsort(self._order)]
 
     def to_bits(self, report: np.ndarray) -> np.ndarray:
-        return in_chunks(self._chunk_to_bits, report, 16)
+        return in_chunks(self._chunk_to_bits, 16, report)
 
     def _chunk_to_bits(self, report: np.ndarray) -> np.ndarray:
         i1, i2 = self._search(unit_vectors(report))

@@ -1,6 +1,10 @@
 """`entropy-ev` and `entropy-ad`: transform codecs that fill a given number of bits.
 
-`frames` turns a report into beam-delay coefficients and `scan` orders them. `context` predicts each from those before
-it, with the weights in `network`. `search` picks the points of `rings` that serve best, and `stream` writes and reads
-them. `encoder` and `refiner` are what only the UE and only the gNB do.
+A report becomes beam-delay coefficients (`beam_delay_frames`), which are sent in a fixed order (`scan_order`). Each is
+predicted from the earlier ones (`context_model`), rounded to a point near that prediction (`quantizer`, `tree_search`)
+and written as bits (`arithmetic_coder`). `shared_model` holds what both ends must agree on. Only the UE runs `encoder`,
+and only the gNB runs `refiner`. The weights and their losses are in `network`.
+
+Coefficients are measured in steps of the quantiser. A "lane" is one entry of a batch that is coded side by side: a
+report at the gNB, and one path of a report's search at the UE.
 """

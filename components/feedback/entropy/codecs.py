@@ -1,49 +1,50 @@
 """The two entropy codecs as Keras layers."""
 
 import math
-from collections.abc import Callable
 from numbers import Integral
 from typing import Any, ClassVar
 
 import numpy as np
 from keras import ops
 
-from ...core.arrays import Array, rms, to_numpy
+from ...core.arrays import Array, constant, gather, rms, scaled, to_complex, to_numpy
+from ...core.chunks import in_chunks
 from ...core.errors import CsiloopError
 from ...core.geometry import Panel
 from ...core.learned import Example, Learned
+from ...core.numpy_call import numpy_call
 from ...precoders import orthonormal_layers
-from ..base import ChannelCodec, PrecoderCodec
+from ..base import ChannelCodec, Codec, PrecoderCodec
 from ..bits import pack, unpack
-from ..eigenvectors import unit_norm
+from ..eigenvectors import phases, unit_norm
 from ..quantizers import GAIN_BITS, decode_gain, encode_gain
-from .encoder import Draft, Effort, Moves, Trials, choose
-from .frames import Frames
+from .arithmetic_coder import Points
+from .beam_delay_frames import Frames
+from .encoder import Candidates, Moves, SearchOptions, Trials, choose
 from .header import field_priors, least_bits
-from .lessons import lessons
-from .model import Model, Weights
 from .network import EntropyNetwork
-from .rings import ERROR_PER_BIT
-from .scan import make_scan
-from .stream import Points
+from .quantizer import ERROR_PER_BIT
+from .refiner import refiner_gates
+from .scan_order import Scan, make_scan
+from .shared_model import SharedModel, Weights
+from .training_inputs import declared_inputs, replay
 
-# Weights fit one way of laying out a stream. Raise this with any change to what a stream means.
+# Weights are trained for one layout of the bitstream. Raise this whenever that layout changes.
 STREAM_VERSION = 1
-_LANES_PER_PASS = 2560
-_COEFFICIENTS_PER_PASS = 2**19
+_LANES_PER_CHUNK = 2560
+_COEFFICIENTS_PER_CHUNK = 2**19
 # A training batch has budgets from `bits` down to this share of it.
 _LEAST_TRAINING_SHARE = 1 / 16
 _TRAINING_PATHS = 5
-_MOST_PATHS = 256
 _RETRIES = 4
-# `entropy-ad` tells its error in squared steps, in eighths of an octave from this one.
+# `entropy-ad` sends its coding error, in squared steps, on a logarithmic scale: eighths of an octave from the least.
 _ERROR_BITS, _LEAST_ERROR_OCTAVE = 7, -14
 
 
-class _EntropyCoding(Learned):
+class EntropyCodec(Learned, Codec):
     """What the two codecs share. `side_bits` come before the arithmetic-coded stream."""
 
-    projective: ClassVar[bool]
+    of_precoders: ClassVar[bool]
     oversampling: ClassVar[tuple[int, int, int]]
     side_bits: ClassVar[int]
     moves: ClassVar[Moves]
@@ -51,23 +52,27 @@ class _EntropyCoding(Learned):
     bits: int
     paths: int
     _scan_length: int
+    _chunk_reports: int
 
-    def _set_up(self: Any, bits: int, paths: int) -> None:
+    def _set_up(self, bits: int, paths: int) -> None:
         panel = self.panel
         shape = (self.streams, panel.polarizations, panel.columns, panel.rows, self.frequencies)
         self._frames = Frames(shape, self.oversampling)
-        self._least_bits = least_bits(self._frames, self.projective)
+        self._least_bits = least_bits(self._frames, self.of_precoders)
         least = self._least_bits + self.side_bits
         if not isinstance(bits, Integral) or bits < least:
             raise CsiloopError(
                 f"{type(self).__name__} needs a whole number of bits, {least} or more here, not {bits!r}"
             )
-        if not isinstance(paths, Integral) or not 1 <= paths <= _MOST_PATHS:
-            raise CsiloopError(f"{type(self).__name__} searches 1 to {_MOST_PATHS} paths, not {paths!r}")
+        if not isinstance(paths, Integral) or paths < 1:
+            raise CsiloopError(f"{type(self).__name__} needs a whole number of paths, 1 or more, not {paths!r}")
         self.bits, self.paths = int(bits), int(paths)
-        # Coefficients far beyond what the bits could reach are not visited, so time follows the bits.
+        # The scan stops far past where the bits can run out, so that the time depends on the bits and not the band.
         self._scan_length = min(math.prod(shape), 256 + 4 * self.bits)
-        self.adopt(EntropyNetwork(self.projective))
+        self._chunk_reports = min(
+            _LANES_PER_CHUNK // max(self.paths, 8), 1 + _COEFFICIENTS_PER_CHUNK // math.prod(shape)
+        )
+        self.adopt(EntropyNetwork(self.of_precoders))
 
     @property
     def num_bits(self) -> int:
@@ -76,56 +81,99 @@ class _EntropyCoding(Learned):
     def fits(self) -> dict[str, Any]:
         return {"stream version": STREAM_VERSION}
 
+    def to_bits(self, report: np.ndarray) -> np.ndarray:
+        return in_chunks(lambda chunk: self._encode(chunk)[0], self._chunk_reports, report)
+
+    def training_call(self, report: Array, uplink: Array | None) -> Array:
+        """The decoded report. Gradients reach the refiner, and reach the input as if coding only added noise.
+
+        The context model and the header's priors decide the code length, which joins the layer's `losses`.
+        """
+        self.mark_trained()
+
+        def code(report: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+            bits, chosen = self._encode(self._checked_report(report))
+            budgets = np.full(len(bits), self.bits - self.side_bits)
+            return self.from_bits(bits, None), replay(self._model(), chosen, budgets)
+
+        declared = self.compute_output_spec(report), declared_inputs(len(self._scan.order), self.of_precoders)
+        decoded, inputs = numpy_call(code, declared, report, weights=self.variables)
+        self.add_loss(ops.mean(self._weighted(self._code_length(inputs), inputs)))
+
+        gates = refiner_gates(
+            self.network.refiner, inputs["refiner_features"], ops.convert_to_tensor(self._scan.static)
+        )
+        parts = inputs["target"] - inputs["error"] + ops.sum(inputs["hints"] * gates[:, None], axis=-1)
+        taps = gather(to_complex(parts[:, 0], parts[:, 1]), self._scan.positions)
+        step = ops.sqrt(math.prod(self._scan.shape) / inputs["total"])[:, None, None, None]
+        surrogate = self._surrogate(scaled(self._frames.to_reports(taps, inputs["headers"]), step), report, decoded)
+        return decoded + (surrogate - constant(surrogate))
+
     def training_inputs(self, example: Example, rng: np.random.Generator) -> dict[str, np.ndarray]:
         bits = np.rint(self.bits * _LEAST_TRAINING_SHARE ** rng.random(len(example.source))).astype(int)
         bits = np.maximum(bits - self.side_bits, self._least_bits)
-        effort = Effort(self.moves, ((0, 1),), _TRAINING_PATHS, retries=0)
-        return lessons(self._model(), self._normalized(example.source), bits, effort)
+        model, options = self._model(), SearchOptions(self.moves, ((0, 1),), _TRAINING_PATHS, retries=0)
+        return replay(model, choose(model, self._normalized(example.source), model.header_code(bits), options), bits)
 
     def training_loss(self, inputs: dict[str, Array], training: bool) -> Array:
-        """Training lowers bits plus error at their rate of exchange. The validation score is the error in dB."""
-        static = make_scan(self._frames.shape, self._scan_length).static
-        error = self.network.refined_error(inputs, ops.convert_to_tensor(static))
+        """Training lowers the code length plus the error, converted to bits. Validation gives the error in dB."""
+        error = self.network.refined_error(inputs, ops.convert_to_tensor(self._scan.static))
         if not training:
             return 10 * ops.log10((error + inputs["unscanned"]) / inputs["total"] + 1e-3)
-        bits = self.network.context_bits(inputs, static) + error / ERROR_PER_BIT
-        priors = field_priors(self.network.header, self._frames, inputs["budget_features"], self.projective)
+        return self._weighted(self._code_length(inputs) + error / ERROR_PER_BIT, inputs)
+
+    def _code_length(self, inputs: dict[str, Array]) -> Array:
+        """The bits of the header and the points under the present weights, [batch]."""
+        bits = self.network.context_bits(inputs, self._scan.static)
+        priors = field_priors(self.network.header, self._frames, inputs["budget_features"], self.of_precoders)
         for field, prior in enumerate(priors):
             bits -= ops.log2(ops.take_along_axis(prior, inputs["headers"][:, field, None], axis=1)[:, 0])
-        # A bit saved matters most to the reports with the fewest and the coarsest.
+        return bits
+
+    @staticmethod
+    def _weighted(bits: Array, inputs: dict[str, Array]) -> Array:
+        """Divides by the root of each report's budget and power in steps, so that small payloads count too."""
         return bits / ops.sqrt(inputs["bits"] * inputs["total"])
 
     def _normalized(self, report: np.ndarray) -> np.ndarray:
         """[batch, stream, port, frequency] -> a channel of unit mean power, [batch, *shape]."""
         raise NotImplementedError
 
-    def _model(self) -> Model:
+    def _surrogate(self, refined: Array, report: Array, decoded: Array) -> Array:
+        """A tensor whose gradient stands in for that of `decoded`. `refined` is the decoded normalised channel."""
+        raise NotImplementedError
+
+    def _side_fields(self, report: np.ndarray, chosen: Candidates) -> list[np.ndarray]:
+        return []
+
+    @property
+    def _scan(self) -> Scan:
+        return make_scan(self._frames.shape, self._scan_length)
+
+    def _model(self) -> SharedModel:
         groups = (getattr(self.network, name) for name in Weights._fields)
         weights = Weights(*([to_numpy(weight) for weight in group] for group in groups))
-        return Model(self._frames, make_scan(self._frames.shape, self._scan_length), weights, self.projective)
+        return SharedModel(self._frames, self._scan, weights, self.of_precoders)
 
-    def _write(self, report: np.ndarray) -> tuple[np.ndarray, Draft]:
+    def _encode(self, report: np.ndarray) -> tuple[np.ndarray, Candidates]:
         model, bits = self._model(), self.bits - self.side_bits
-        effort = Effort(self.moves, self.trials, self.paths, _RETRIES)
-        draft = choose(model, self._normalized(report), model.header_code(np.full(len(report), bits)), effort)
-        return model.write(draft.headers[:, 0], Points.of(draft.points[:, 0]), bits), draft
+        options = SearchOptions(self.moves, self.trials, self.paths, _RETRIES)
+        chosen = choose(model, self._normalized(report), model.header_code(np.full(len(report), bits)), options)
+        stream = model.write(chosen.headers[:, 0], Points.of(chosen.points[:, 0]), bits)
+        return np.hstack([*self._side_fields(report, chosen), stream]), chosen
 
     def _read(self, bits: np.ndarray) -> np.ndarray:
-        reports = self._model().read(bits[:, self.side_bits :])
-        return reports.reshape(*reports.shape[:2], -1, reports.shape[-1])
-
-    def _in_passes(self, work: Callable[[np.ndarray], np.ndarray], batch: np.ndarray) -> np.ndarray:
-        most = min(_LANES_PER_PASS // max(self.paths, 8), 1 + _COEFFICIENTS_PER_PASS // math.prod(self._frames.shape))
-        return np.concatenate([work(part) for part in np.array_split(batch, -(-len(batch) // most))])
+        """The normalised channel in steps, [batch, stream, port, frequency]."""
+        return in_chunks(self._model().read, self._chunk_reports, bits[:, self.side_bits :])
 
 
-class EntropyEV(_EntropyCoding, PrecoderCodec):
+class EntropyEV(EntropyCodec, PrecoderCodec):
     """Sends the precoders of all layers and subbands in exactly `bits` bits. The layers decode orthonormal.
 
     The UE's search follows `paths` paths. More take longer and gain a little; the gNB need not know how many.
     """
 
-    projective = True
+    of_precoders = True
     oversampling = (4, 8, 0)
     side_bits = 0
     moves = ((0, 0, 0, 0), (0, 2, 0, 0), (1, 0, 0, 0), *((basis, way, 0, 0) for basis in (0, 1) for way in (1, -1)))
@@ -137,27 +185,29 @@ class EntropyEV(_EntropyCoding, PrecoderCodec):
             raise CsiloopError(f"entropy-ev sends at most {min(4, panel.ports)} layers from this panel, not {rank}")
         self._set_up(bits, paths)
 
-    def to_bits(self, report: np.ndarray) -> np.ndarray:
-        return self._in_passes(lambda part: self._write(part)[0], report)
-
     def from_bits(self, bits: np.ndarray, uplink: np.ndarray | None) -> np.ndarray:
-        # The small offset settles the layers of which nothing was sent.
+        # A layer of which nothing was sent is all zero. The small offset gives it a definite direction.
         offset = 1e-3 * np.eye(self.rank, self.panel.ports)[..., None]
-        return orthonormal_layers(self._in_passes(self._read, bits).conj() + offset)
+        return orthonormal_layers(self._read(bits).conj() + offset)
 
     def _normalized(self, report: np.ndarray) -> np.ndarray:
         vectors = unit_norm(report * (1 / rms(report))) * math.sqrt(self.panel.ports)
         # An eigenvector of HᴴH is a conjugated channel.
         return vectors.conj().reshape(-1, *self._frames.shape)
 
+    def _surrogate(self, refined: Array, report: Array, decoded: Array) -> Array:
+        # The decoded vectors have phases of their own, to which the input's are turned.
+        turns = phases(ops.sum(ops.conj(report) * decoded, axis=2, keepdims=True))
+        return unit_norm(ops.conj(refined)) + unit_norm(report) * turns
 
-class EntropyAD(_EntropyCoding, ChannelCodec):
+
+class EntropyAD(EntropyCodec, ChannelCodec):
     """Sends the channel at the pilots in exactly `bits` bits, which include its scale and the error that is left.
 
     `paths` is as in `EntropyEV`.
     """
 
-    projective = False
+    of_precoders = False
     oversampling = (4, 16, 4)
     side_bits = GAIN_BITS + _ERROR_BITS
     moves = (
@@ -171,24 +221,22 @@ class EntropyAD(_EntropyCoding, ChannelCodec):
         super().__init__(panel, frequencies, rx_antennas)
         self._set_up(bits, paths)
 
-    def to_bits(self, report: np.ndarray) -> np.ndarray:
-        return self._in_passes(self._with_side_bits, report)
-
     def from_bits(self, bits: np.ndarray, uplink: np.ndarray | None) -> np.ndarray:
-        return self._in_passes(self._read, bits) * decode_gain(bits[:, :GAIN_BITS])[:, None, None, None]
+        return self._read(bits) * decode_gain(bits[:, :GAIN_BITS])[:, None, None, None]
 
     def distortion(self, bits: np.ndarray) -> np.ndarray:
         error = unpack(bits[:, GAIN_BITS : self.side_bits], _ERROR_BITS)[:, 0]
         return (decode_gain(bits[:, :GAIN_BITS]) ** 2 * np.exp2(error / 8 + _LEAST_ERROR_OCTAVE)).astype(np.float32)
 
-    def _with_side_bits(self, report: np.ndarray) -> np.ndarray:
-        """The step, the error and the stream."""
-        stream, draft = self._write(report)
-        step, heard = draft.step[:, 0], report.any(axis=(1, 2, 3))
-        octaves = np.log2(draft.error[:, 0] / step**2 + 1e-30) - _LEAST_ERROR_OCTAVE
+    def _side_fields(self, report: np.ndarray, chosen: Candidates) -> list[np.ndarray]:
+        """The quantiser's step and the coding error."""
+        step, nonzero = chosen.step[:, 0], report.any(axis=(1, 2, 3))
+        octaves = np.log2(chosen.error[:, 0] / step**2 + 1e-30) - _LEAST_ERROR_OCTAVE
         error = np.clip(np.rint(8 * octaves), 0, 2**_ERROR_BITS - 1)
-        fields = encode_gain(step * rms(report).ravel() * heard), pack(error, _ERROR_BITS)
-        return np.concatenate([*fields, stream], axis=1)
+        return [encode_gain(step * rms(report).ravel() * nonzero), pack(error, _ERROR_BITS)]
+
+    def _surrogate(self, refined: Array, report: Array, decoded: Array) -> Array:
+        return scaled(refined, rms(constant(report))) + report
 
     def _normalized(self, report: np.ndarray) -> np.ndarray:
         return (report * (1 / rms(report))).reshape(-1, *self._frames.shape)

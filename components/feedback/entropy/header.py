@@ -1,4 +1,4 @@
-"""What opens a stream: the frame and, for precoders, the size of the first coefficient in steps."""
+"""The header of a stream: the frame and, for precoders, the size of the first coefficient in steps."""
 
 import math
 from collections.abc import Sequence
@@ -6,27 +6,27 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...core.arrays import Array, like, namespace
-from .frames import Frames
-from .rings import BIT, FINE, TOTAL, cost_of, stacked
+from .beam_delay_frames import Frames
+from .quantizer import BIT, FINE, TOTAL, cost_of, stacked
 
 HARMONICS = 8
 BUDGET_FEATURES = 6
-# Precoders have no scale, so the step is told by the first coefficient, which is real and one of these.
+# Precoders have no scale, so the first coefficient signals the step: it is real, and one of these levels in steps.
 LEVELS_PER_OCTAVE = 2
 LEVELS = np.rint(FINE * 2 ** (np.arange(10 * LEVELS_PER_OCTAVE + 1) / LEVELS_PER_OCTAVE)) / FINE
-# Every field keeps this share of a flat prior, so that an unfamiliar site costs each at most five bits more.
+# Every field keeps this share of a flat prior, so that on unfamiliar channels it costs at most five bits extra.
 _FLAT_SHARE = 1 / 32
 
 
 def budget_features(frames: Frames, bits: np.ndarray) -> np.ndarray:
-    """What the level depends on, [batch, feature]."""
+    """The features of the budget and the report's size from which the level is predicted, [batch, feature]."""
     streams, size = frames.shape[0], math.prod(frames.shape)
     octaves = np.log2(bits / streams / 100)
     columns = (1, octaves, octaves**2 / 4, math.log2(streams), math.log2(size / streams / 400) / 2, bits / size)
     return np.stack(np.broadcast_arrays(*columns), axis=1)
 
 
-def field_priors(weights: Sequence[Array], frames: Frames, features: Array, leveled: bool) -> list[Array]:
+def field_priors(weights: Sequence[Array], frames: Frames, features: Array, of_precoders: bool) -> list[Array]:
     """The probabilities of each field, [batch, choice]: polarisation, column, row, delay, and perhaps the level."""
     xp, (polarization, angles, level) = namespace(features), weights
 
@@ -44,7 +44,7 @@ def field_priors(weights: Sequence[Array], frames: Frames, features: Array, leve
         fixed(np.zeros(frames.sizes[3])),
     ]
     logits = [row + 0 * features[:, :1] for row in logits]
-    if leveled:
+    if of_precoders:
         middle, below, above = xp.split(xp.matmul(features, level), 3, axis=1)
         offset = fixed(np.log2(LEVELS)) - xp.clip(middle + 3 + 0.6 * features[:, 1:2], 0, 10)
         sharpness = xp.exp(xp.clip(xp.where(offset < 0, below, above), -3, 3))
@@ -56,10 +56,12 @@ def field_priors(weights: Sequence[Array], frames: Frames, features: Array, leve
 class HeaderCode:
     """The priors of a batch as whole numbers: each field's stacked `edges`, and its `costs` [batch, choice]."""
 
-    def __init__(self, weights: Sequence[np.ndarray], frames: Frames, bits: np.ndarray, leveled: bool) -> None:
+    def __init__(self, weights: Sequence[np.ndarray], frames: Frames, bits: np.ndarray, of_precoders: bool) -> None:
         self.bits = bits
         self.edges, self.costs = [], []
-        for prior in field_priors([w.astype(float) for w in weights], frames, budget_features(frames, bits), leveled):
+        for prior in field_priors(
+            [w.astype(float) for w in weights], frames, budget_features(frames, bits), of_precoders
+        ):
             # Rounding a float64 to 24 bits hides its last digits, which may differ between machines.
             edges = np.rint(TOTAL * np.cumsum(np.pad(prior, ((0, 0), (1, 0))), axis=1)).astype(np.int64)
             self.edges.append(stacked(edges))
@@ -81,6 +83,6 @@ class HeaderCode:
         return headers
 
 
-def least_bits(frames: Frames, leveled: bool) -> int:
-    """Enough for the likeliest header under any weights."""
-    return int(math.log2(math.prod(frames.sizes) * (len(LEVELS) if leveled else 1))) + 2
+def least_bits(frames: Frames, of_precoders: bool) -> int:
+    """A budget that holds the likeliest header, whatever the weights."""
+    return int(math.log2(math.prod(frames.sizes) * (len(LEVELS) if of_precoders else 1))) + 2

@@ -8,9 +8,9 @@ import numpy as np
 from keras import ops
 
 from ...core.arrays import Array
-from . import context, header, refiner, rings
-from .frames import POLARIZATION_BASES
-from .scan import PLACE_FEATURES, STATIC_FEATURES
+from . import context_model, header, quantizer, refiner
+from .beam_delay_frames import POLARIZATION_BASES
+from .scan_order import PLACE_FEATURES, STATIC_FEATURES
 
 _WIDTH = 64
 _REFINER_WIDTH = 48
@@ -19,16 +19,16 @@ _REFINER_WIDTH = 48
 class EntropyNetwork(keras.layers.Layer):
     """Three groups of weights: the `context` network, the `refiner`, and the priors of the `header`."""
 
-    def __init__(self, leveled: bool) -> None:
+    def __init__(self, of_precoders: bool) -> None:
         super().__init__()
         self.context = [
             self._kernel(STATIC_FEATURES, _WIDTH, 0.3),
-            self._kernel(context.FEATURES, _WIDTH, 0.5),
+            self._kernel(context_model.FEATURES, _WIDTH, 0.5),
             self._zeros(_WIDTH),
             self._kernel(_WIDTH, _WIDTH),
             self._zeros(_WIDTH),
-            self._zeros(_WIDTH, context.OUTPUTS),
-            self._zeros(context.OUTPUTS),
+            self._zeros(_WIDTH, context_model.OUTPUTS),
+            self._zeros(context_model.OUTPUTS),
         ]
         self.refiner = [
             self._kernel(PLACE_FEATURES, _REFINER_WIDTH, 0.3),
@@ -41,7 +41,7 @@ class EntropyNetwork(keras.layers.Layer):
         self.header = [
             self._zeros(len(POLARIZATION_BASES)),
             self._zeros(2, 2 * header.HARMONICS),
-            self.add_weight(shape=(header.BUDGET_FEATURES, 3), initializer="zeros", trainable=leveled),
+            self.add_weight(shape=(header.BUDGET_FEATURES, 3), initializer="zeros", trainable=of_precoders),
         ]
         self.built = True
 
@@ -52,26 +52,27 @@ class EntropyNetwork(keras.layers.Layer):
         return self.add_weight(shape=shape, initializer="zeros")
 
     def context_bits(self, inputs: dict[str, Array], static: np.ndarray) -> Array:
-        """The code length of the chosen points, plus what the errors of the mean and the radius are worth, [batch]."""
+        """The code length of the chosen points, plus the errors of the mean and the radius in bits, [batch]."""
         place, first, first_bias, second, second_bias, last, last_bias = self.context
-        x = ops.matmul(inputs["features"], first / context.FEATURE_UNIT)
-        x = ops.relu(x + (ops.matmul(static / context.FEATURE_UNIT, place) + first_bias))
-        x = ops.relu(ops.matmul(ops.minimum(x, context.CEILING), second) + second_bias)
-        x = ops.matmul(ops.minimum(x, context.CEILING), last * context.OUTPUT_GAINS)
-        outputs, gates = ops.split(x + (last_bias * context.OUTPUT_GAINS + context.OUTPUT_STARTS), [4], axis=-1)
+        x = ops.matmul(inputs["features"], first / context_model.FEATURE_UNIT)
+        x = ops.relu(x + (ops.matmul(static / context_model.FEATURE_UNIT, place) + first_bias))
+        x = ops.relu(ops.matmul(ops.minimum(x, context_model.CEILING), second) + second_bias)
+        gains, starts = map(ops.convert_to_tensor, (context_model.OUTPUT_GAINS, context_model.OUTPUT_STARTS))
+        x = ops.matmul(ops.minimum(x, context_model.CEILING), last * gains)
+        outputs, gates = ops.split(x + (last_bias * gains + starts), [4], axis=-1)
         odds, spread, stretch, miss = ops.unstack(math.log(2) * outputs, axis=-1)
 
         ring, sent = ops.maximum(inputs["ring"], 1.0), ops.minimum(inputs["ring"], 1.0)
         spread = ops.exp(ops.clip(spread, -5.0, 15.0))
-        share = rings.beyond(ring - 1, spread) - rings.beyond(ring, spread)
+        share = quantizer.tail_probability(ring - 1, spread) - quantizer.tail_probability(ring, spread)
         nats = ops.softplus(odds) - sent * (odds + ops.log(ops.maximum(share, 0.0) + 1e-12))
-        # An error below the worth of a nat is never sent, so it costs its square; a larger one costs its logarithm.
-        variance = rings.ERROR_PER_BIT / math.log(2) + ops.exp(ops.clip(miss, -10.0, 15.0))
+        # A small error of the mean is left uncoded and costs its square. A large one is coded and costs its logarithm.
+        variance = quantizer.ERROR_PER_BIT / math.log(2) + ops.exp(ops.clip(miss, -10.0, 15.0))
         nats += ops.log(variance) + 5 * ops.log1p(
             _squared_miss(inputs["target"], inputs["predictors"], gates) / (4 * variance)
         )
-        off_ring = ops.square(inputs["reach"] - rings.radius(ring, stretch / math.log(2)))
-        return ops.sum(inputs["live"] * (nats / math.log(2) + sent * off_ring / rings.ERROR_PER_BIT), axis=1)
+        off_ring = ops.square(inputs["reach"] - quantizer.radius(ring, stretch / math.log(2)))
+        return ops.sum(inputs["live"] * (nats / math.log(2) + sent * off_ring / quantizer.ERROR_PER_BIT), axis=1)
 
     def refined_error(self, inputs: dict[str, Array], static: np.ndarray) -> Array:
         """The squared error in steps that the refiner leaves, [batch]."""

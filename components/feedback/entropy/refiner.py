@@ -1,6 +1,7 @@
 """The gNB's last step: with the whole report in hand, a network corrects each coefficient and fills in the zeros.
 
-Nothing here steers the stream, so it is ordinary floating point.
+Nothing here affects how the bits are read, so it is ordinary floating point. A "hint" is a guess at a coefficient from
+its neighbours, and the network decides how much of each hint to add.
 """
 
 from collections.abc import Sequence
@@ -8,12 +9,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...core.arrays import Array, adjoint, namespace, power
-from .context import Received
-from .scan import COLUMN, PLACE_FEATURES, ROW, TAP, Scan, signed
+from ...core.chunks import chunk_slices
+from .context_model import Received
+from .scan_order import COLUMN, PLACE_FEATURES, ROW, TAP, Scan, signed
 
 HINTS = 14
 FEATURES = 2 * HINTS + 2
-_COEFFICIENTS_PER_PASS = 4096
+_COEFFICIENTS_PER_CHUNK = 4096
 
 
 def refiner_inputs(received: Received, scan: Scan) -> tuple[np.ndarray, np.ndarray]:
@@ -47,16 +49,15 @@ def refiner_gates(weights: Sequence[Array], features: Array, static: Array) -> A
 
 def refine(weights: Sequence[np.ndarray], received: Received, scan: Scan) -> np.ndarray:
     """The best guess at each coefficient, [batch, position], in steps."""
-    refined, reports = received.values.copy(), 1 + _COEFFICIENTS_PER_PASS // len(scan.order)
-    for first in range(0, len(refined), reports):
-        some = slice(first, first + reports)
+    refined = received.values.copy()
+    for some in chunk_slices(len(refined), 1 + _COEFFICIENTS_PER_CHUNK // len(scan.order)):
         features, hints = refiner_inputs(Received(*(field[some] for field in received)), scan)
         refined[some] += (refiner_gates(weights, features, scan.static) * hints).sum(axis=-1)
     return refined
 
 
 def _from_other_slices(grid: np.ndarray, axis: int) -> np.ndarray:
-    """Each coefficient as its peers along `axis` predict it, by how their slices correlate everywhere else."""
+    """Predicts each coefficient from the others along `axis`, using the correlation of their slices elsewhere."""
     moved = np.moveaxis(grid, axis, 1)
     slices = moved.reshape(*moved.shape[:2], -1)
     powers = power(slices)

@@ -1,6 +1,6 @@
 """The panels and DFT beams that all three codebooks share, and the beam selection of both Type II codebooks."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from math import comb
 
 import numpy as np
@@ -45,19 +45,14 @@ def dft_beams(columns: int, rows: int, across: np.ndarray, down: np.ndarray) -> 
 
 
 def unit_vectors(precoders: np.ndarray) -> np.ndarray:
-    """[..., port, subband] at any scale -> the same with unit norm. A zero vector stays zero, and sways no search."""
+    """[..., port, subband] at any scale -> the same with unit norm. A zero vector stays zero, so searches ignore it."""
     wide = precoders.astype(np.complex128)
     norm = norms(wide, axis=-2)
     return (wide * (1 / np.where(norm > 0, norm, 1))).astype(np.complex64)
 
 
-def in_chunks(function: Callable[[np.ndarray], np.ndarray], batch: np.ndarray, size: int) -> np.ndarray:
-    """Applies `function` to `size` reports at a time, which keeps a search in cache and its memory flat."""
-    return np.concatenate([function(batch[start : start + size]) for start in range(0, len(batch), size)])
-
-
 def first_best(scores: np.ndarray, axis: int = -1) -> np.ndarray:
-    """The argmax, with ties going to the first rather than to rounding, which depends on the scale and the batch."""
+    """The argmax. Near ties go to the first, so that rounding errors, which vary with the batch, decide nothing."""
     best = scores.max(axis=axis, keepdims=True)
     return np.argmax(scores >= best - 1e-5 * np.abs(best), axis=axis)
 

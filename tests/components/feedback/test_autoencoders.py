@@ -57,15 +57,15 @@ def test_an_untrained_network_starts_as_the_principal_subspace():
 def test_centering_finds_a_plane_wave_and_undoes_itself():
     wave = np.kron([1, 2j], np.kron(np.exp(2j * np.pi * 5 / 32 * np.arange(8)), [1, -1j]))[None, :, None]
     centering = BeamCentering(PANEL)
-    centered, fields = centering.center(wave)
-    assert fields.tolist() == [[0, 0, 1, 0, 1, 1, 1, 0]]
+    centered, beams = centering.center(wave)
+    assert beams.tolist() == [5 * 8 + 6]
     assert centered.ravel() == pytest.approx(np.repeat([1, 2j], 16), abs=1e-5)
-    assert centering.restore(centered, fields) == pytest.approx(wave, abs=1e-5)
+    assert centering.restore(centered, beams) == pytest.approx(wave, abs=1e-5)
 
 
 def test_mirror_images_keep_angles_and_delays():
     codec, channel = CsiNet(PANEL, 156), pilots()
-    seen, plain = inputs_of(codec, channel)["features"], codec.to_features(codec.prepare(channel[:, 0])[0])
+    seen, plain = inputs_of(codec, channel)["features"], codec.prepare(channel[:, 0])[0]
     spectra = [(x.reshape(32, 2, -1, 2) ** 2).sum(axis=(1, 3)) for x in (seen, plain)]
     assert not np.allclose(seen, plain, atol=0.1)
     assert spectra[0] == pytest.approx(spectra[1], abs=1e-3)
@@ -74,7 +74,7 @@ def test_mirror_images_keep_angles_and_delays():
 def test_training_sees_what_the_bitstream_delivers():
     codec = make_codec("evcsinet", PANEL, 13, bits=100)
     report = precoders(pilots())[:, 0]
-    features = codec.to_features(codec.centering.center(codec.prepare(report)[0])[0])
+    features = codec.prepare(report)[0]
     losses = codec.training_loss({"features": features, "budgets": np.full((32, 1), 92, np.float32)}, False)
     delivered = sgcs(round_trip(codec, report[:, None]), report[:, None])
     assert 1 - keras.ops.convert_to_numpy(losses) == pytest.approx(delivered, abs=1e-4)

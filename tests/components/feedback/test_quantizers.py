@@ -26,8 +26,8 @@ def test_uniform_quantizer_takes_a_width_for_each_value():
 
 def test_gain_field_spans_every_scale_and_silence():
     gains = np.array([0, *np.logspace(-23, 14, 200)], np.float32)
-    unit, field = quantizers.split_gain(gains[:, None] * np.array([1, 1j], np.complex64))
-    assert np.allclose(quantizers.decode_gain(field), gains, rtol=7e-4, atol=0)
+    unit, exact = quantizers.split_gain(gains[:, None] * np.array([1, 1j], np.complex64))
+    assert np.allclose(quantizers.decode_gain(quantizers.encode_gain(exact)), gains, rtol=7e-4, atol=0)
     assert np.allclose(unit[1:], [1, 1j])
     with pytest.raises(CsiloopError, match="gain field"):
         quantizers.encode_gain(np.array([1e20]))

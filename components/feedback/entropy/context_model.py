@@ -1,6 +1,6 @@
 """Predicts each coefficient from those already sent, to the same last bit on every machine and in every batch.
 
-One wrong probability would derail the rest of a stream. So every matrix product, complex product and sum over an axis
+One wrong probability would corrupt the rest of a stream. So every matrix product, complex product and sum over an axis
 here acts on whole numbers small enough to be exact in any order, and everything else is a single +, −, ×, ÷ or √,
 which IEEE 754 rounds in one way.
 """
@@ -12,13 +12,14 @@ from typing import NamedTuple
 import numpy as np
 
 from ...core.arrays import power
-from . import rings
-from .rings import BIT, FINE
-from .scan import LINKS, READS, Scan, quarter_log2
+from . import quantizer
+from .quantizer import BIT, FINE
+from .scan_order import LINKS, READS, Scan, quarter_log2
 
 FEATURES = 3 * LINKS + READS + 4
 PREDICTORS = 2 * LINKS + 1
-# The network's outputs: these four, then one gate for each predictor. The last of the four serves training only.
+# The network's outputs: the odds of a non-zero point, the spread of its ring, the stretch of the rings, and the
+# variance of the mean's error, which only training uses. One gate for each predictor follows.
 ODDS, SPREAD, STRETCH, MISS = range(4)
 OUTPUTS = 4 + PREDICTORS
 # A feature of this size is 1 to the network, whose activations lie between 0 and `CEILING`.
@@ -29,7 +30,7 @@ OUTPUT_STARTS = np.array([-2.5, 1, 0.1, -1] + [0] * PREDICTORS, np.float32)
 
 _LEVELS = 64
 _LARGEST_INPUT = CEILING * _LEVELS
-_LARGEST_VALUE = rings.LAST_RING * FINE
+_LARGEST_VALUE = quantizer.LAST_RING * FINE
 _FLOOR = FINE**2 / 4
 _ONE_STEP = quarter_log2(np.array(FINE**2))
 _WEIGHT_UNIT = 1024
@@ -65,8 +66,8 @@ def _rounded(kernel: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(np.rint(kernel.T / grid) * grid)
 
 
-class Forecast(NamedTuple):
-    """One coefficient in each lane, [lane]. A lane that is not `live` has run out of bits, and reads as zero."""
+class Prediction(NamedTuple):
+    """The distribution of the next coefficient, [lane]. A lane that is not `live` is out of bits, and reads 0."""
 
     live: np.ndarray
     mean: np.ndarray
@@ -89,7 +90,7 @@ class Received(NamedTuple):
 class Context:
     """What has been sent in each lane: a report, or one path of its search. Values are in 1/`FINE` steps.
 
-    After `forecast`, `features` [feature, lane] and `predictors()` are what the network saw and what it mixed.
+    After `predict`, `features` [feature, lane] and `predictors()` are what the network saw and what it mixed.
     """
 
     def __init__(self, network: ExactNetwork, scan: Scan, budget: np.ndarray) -> None:
@@ -103,23 +104,27 @@ class Context:
         self._hash = np.zeros(lanes, np.int64)
         self._budget = (budget / BIT + 4).astype(np.float32)
 
-    def receive(self, start: int, next_point: Callable[[int, Forecast], tuple[np.ndarray, np.ndarray]]) -> Received:
+    def receive(self, start: int, next_point: Callable[[int, Prediction], tuple[np.ndarray, np.ndarray]]) -> Received:
         """Runs from position `start` to the end, taking each ring and spoke from `next_point`."""
         lanes, length = len(self.remaining), len(self.scan.order)
         means = np.zeros((length, lanes), np.complex64)
         all_rings, odds = np.zeros((2, length, lanes), np.int16)
         for position in range(start, length):
-            forecast = self.forecast(position, lanes)
-            if not forecast.live.any():
+            prediction = self.predict(position, lanes)
+            if not prediction.live.any():
                 break
-            ring, spoke = next_point(position, forecast)
-            self.accept(position, forecast, ring, spoke)
-            means[position], all_rings[position], odds[position] = forecast.mean, ring, forecast.odds * forecast.live
+            ring, spoke = next_point(position, prediction)
+            self.accept(position, prediction, ring, spoke)
+            means[position], all_rings[position], odds[position] = (
+                prediction.mean,
+                ring,
+                prediction.odds * prediction.live,
+            )
         return Received(self.values[:, :-1] / FINE, means.T / FINE, all_rings.T, odds.T)
 
-    def forecast(self, position: int, lanes: int) -> Forecast:
-        """For the first `lanes` lanes."""
-        scan, table, remaining = self.scan, rings.tables(), self.remaining[:lanes]
+    def predict(self, position: int, lanes: int) -> Prediction:
+        """The distribution of the coefficient at `position`, for the first `lanes` lanes."""
+        scan, table, remaining = self.scan, quantizer.tables(), self.remaining[:lanes]
         near = self.values[:lanes].T[scan.neighbours[position]]
         pairs = self._pairs[:lanes].T[scan.pairs[position]]
         pools = self._pools[:lanes].T[scan.reads[position]]
@@ -150,33 +155,33 @@ class Context:
         weights = weights.clip(-(2**16), 2**16, out=weights).view(np.complex64)
         mean = np.multiply(weights, near, dtype=np.complex128).sum(axis=0) + np.rint(gates[-1]) * near[-1].conj()
 
-        odds = rings.class_of(outputs[ODDS], rings.ODDS_RANGE)
+        odds = quantizer.class_of(outputs[ODDS], quantizer.ODDS_RANGE)
         zero_cost = table.zero_cost[odds]
         live = remaining >= np.maximum(zero_cost, _CHEAPEST_POINT)
         remaining *= live
-        return Forecast(
+        return Prediction(
             live,
             np.rint(mean * (live / _WEIGHT_UNIT)),
             odds,
-            rings.class_of(outputs[SPREAD], rings.SPREAD_RANGE),
+            quantizer.class_of(outputs[SPREAD], quantizer.SPREAD_RANGE),
             np.minimum(np.maximum(outputs[STRETCH], -0.4), 0.6),
-            (self._hash[:lanes] + 157 * position) & (rings.TURNS - 1),
+            (self._hash[:lanes] + 157 * position) & (quantizer.TURNS - 1),
             zero_cost * live,
         )
 
     def predictors(self) -> np.ndarray:
-        """[predictor, lane]."""
+        """The terms whose weighted sum is the predicted mean, [predictor, lane]."""
         return np.concatenate([self._slope * self._near, self._ratio * self._near, self._near[-1:].conj()])
 
-    def accept(self, position: int, forecast: Forecast, ring: np.ndarray, spoke: np.ndarray) -> None:
-        """Takes one point in each lane of the forecast, and pays for it."""
-        table, values, cost = rings.tables(), forecast.mean.copy(), forecast.zero_cost.copy()
-        # A small mean says too little to be worth remembering; most lanes then have nothing to update.
+    def accept(self, position: int, prediction: Prediction, ring: np.ndarray, spoke: np.ndarray) -> None:
+        """Records the point that was sent in each lane, and takes its code length from the budget."""
+        table, values, cost = quantizer.tables(), prediction.mean.copy(), prediction.zero_cost.copy()
+        # A small mean with no point tells little, so it is not stored. That spares most lanes the update.
         changed = np.flatnonzero((ring > 0) | (power(values) > _FLOOR))
         if len(sent := np.flatnonzero(ring)):
             ring, spoke = ring[sent], spoke[sent]
-            values[sent] += rings.point(ring, spoke, forecast.turn[sent], forecast.stretch[sent])
-            cost[sent] = table.other_cost[forecast.odds[sent]] + table.point_cost[forecast.spread[sent], ring]
+            values[sent] += quantizer.point(ring, spoke, prediction.turn[sent], prediction.stretch[sent])
+            cost[sent] = table.other_cost[prediction.odds[sent]] + table.point_cost[prediction.spread[sent], ring]
             self._hash[sent] = (self._hash[sent] + 8191 * ring + 131 * spoke + position) * 48271 % (2**31 - 1)
         remaining = self.remaining[: len(cost)]
         np.maximum(remaining - cost, 0, out=remaining)

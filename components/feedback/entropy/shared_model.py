@@ -1,17 +1,17 @@
-"""What the UE and the gNB share: one report shape, with the weights as arrays."""
+"""What the UE and the gNB must agree on: the transform, the scan order and the weights, for one shape of report."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from .context import Context, ExactNetwork, Received
-from .frames import Frames
+from .arithmetic_coder import Interval, Points, read_point, write_points
+from .beam_delay_frames import Frames
+from .context_model import Context, ExactNetwork, Received
 from .header import LEVELS, HeaderCode
+from .quantizer import FINE
 from .refiner import refine
-from .rings import FINE
-from .scan import Scan
-from .stream import Interval, Points, read_point, write_points
+from .scan_order import Scan
 
 
 class Weights(NamedTuple):
@@ -20,26 +20,29 @@ class Weights(NamedTuple):
     header: Sequence[np.ndarray]
 
 
-class Model:
-    """Between headers and points, and bits. A `projective` report has no scale and no phase at any frequency."""
+class SharedModel:
+    """Writes headers and quantiser points as bits, and reads them back.
 
-    def __init__(self, frames: Frames, scan: Scan, weights: Weights, projective: bool) -> None:
-        self.frames, self.scan, self.weights, self.projective = frames, scan, weights, projective
-        self.start = int(projective)
+    With `of_precoders`, the scale and phase at each frequency are free, and the header holds the first coefficient.
+    """
+
+    def __init__(self, frames: Frames, scan: Scan, weights: Weights, of_precoders: bool) -> None:
+        self.frames, self.scan, self.weights, self.of_precoders = frames, scan, weights, of_precoders
+        self.start = int(of_precoders)
         self._network = ExactNetwork(weights.context, scan)
 
     def header_code(self, bits: np.ndarray) -> HeaderCode:
-        return HeaderCode(self.weights.header, self.frames, bits, self.projective)
+        return HeaderCode(self.weights.header, self.frames, bits, self.of_precoders)
 
     def context(self, headers: np.ndarray, left: np.ndarray) -> Context:
-        """One lane for each of `headers` [lane, field], which leave code lengths of `left` [lane]."""
+        """A context with a lane for each of `headers` [lane, field]. `left` [lane] is the code length after them."""
         context = Context(self._network, self.scan, left)
-        if self.projective:
+        if self.of_precoders:
             context.remember(0, np.arange(len(left)), FINE * LEVELS[headers[:, -1]].astype(complex))
         return context
 
     def write(self, headers: np.ndarray, points: Points, bits: int) -> np.ndarray:
-        """uint8 [batch, bits]."""
+        """Arithmetic-codes the headers and then the points: -> uint8 [batch, bits]."""
         interval, rows = Interval(np.zeros((len(headers), bits), np.uint8)), np.arange(len(headers))
         for edges, field in zip(self.header_code(np.full(len(headers), bits)).edges, headers.T, strict=True):
             interval.choice(rows, edges, rows, field)
@@ -47,17 +50,17 @@ class Model:
         return interval.written()
 
     def receive(self, bits: np.ndarray) -> tuple[np.ndarray, Received]:
-        """The headers and coefficients that any [batch, bit] spells. These are exact."""
+        """Reads the headers and coefficients in [batch, bit]. They are the same, to the last bit, as the UE's."""
         interval, code = Interval(bits), self.header_code(np.full(len(bits), bits.shape[1]))
         rows = np.arange(len(bits))
         headers = np.stack([interval.choice(rows, edges, rows, None) for edges in code.edges], axis=1)
         left = np.maximum(code.left(headers[:, None])[:, 0], 0)
         return headers, self.context(headers, left).receive(
-            self.start, lambda _, forecast: read_point(interval, forecast)
+            self.start, lambda _, prediction: read_point(interval, prediction)
         )
 
     def read(self, bits: np.ndarray) -> np.ndarray:
-        """Any [batch, bit] -> reports [batch, *shape], in steps."""
+        """Decodes any bit pattern: [batch, bit] -> reports [batch, stream, port, frequency], in steps."""
         headers, received = self.receive(bits)
         taps = self.scan.scatter(refine(self.weights.refiner, received, self.scan))
-        return self.frames.from_beams(self.frames.from_taps(taps), headers)
+        return self.frames.to_reports(taps, headers)

@@ -1,4 +1,4 @@
-"""The order in which coefficients are sent, and which earlier ones tell something about each."""
+"""The order in which coefficients are sent, and which earlier ones help to predict each."""
 
 import functools
 import math
@@ -48,10 +48,11 @@ STATIC_FEATURES = PLACE_FEATURES + LINKS + READS
 
 
 class Scan(NamedTuple):
-    """Index tables, [position, ...]. The last value, pair and pool are never written, and stand for "none"."""
+    """Index tables, [position, ...]. An index of −1 means "none": it points to an entry that is never written."""
 
     shape: Shape
     order: np.ndarray  # into the flattened report
+    positions: np.ndarray  # the inverse of `order`, with the scan's length where it does not reach
     neighbours: np.ndarray  # [position, link]: earlier positions
     pairs: np.ndarray  # [position, link]: the correlation between the two slices that a link joins
     pair_count: int
@@ -146,6 +147,7 @@ def make_scan(shape: Shape, length: int) -> Scan:
     return Scan(
         shape,
         order,
+        position_of,
         linked,
         pairs.reshape(LINKS, length).T.copy(),
         len(pair_names),

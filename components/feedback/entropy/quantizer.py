@@ -22,7 +22,7 @@ SPOKES_PER_RING = 5
 TURNS = 256
 _DIRECTIONS = 1 << 15
 
-# The squared error, in steps, that one bit is worth.
+# The Lagrange multiplier of the search and of training: the squared error, in steps, that one bit is worth.
 ERROR_PER_BIT = 0.12
 
 # The network gives two base-2 logarithms, which are rounded to quarters within these limits.
@@ -41,19 +41,19 @@ class Tables(NamedTuple):
     directions: np.ndarray  # unit phasors on a grid of 2^-14
 
 
-def beyond(ring: Array, spread: Array) -> Array:
+def tail_probability(ring: Array, spread: Array) -> Array:
     """The probability of a ring outside `ring`, given that it is not 0: a Rayleigh law of uncertain power."""
     share = 1 / (1 + ring * (ring + 1) / (3 * spread))
     return share * share * share
 
 
 def cost_of(size: np.ndarray) -> np.ndarray:
-    """The code length of `size` out of `TOTAL`, rounded up so that what fits on paper fits in the stream."""
+    """The code length of `size` out of `TOTAL`, rounded up so that a stream never exceeds the sum of its costs."""
     return np.floor(BIT * np.log2(TOTAL / size) + 1.25).astype(np.int64)
 
 
 def stacked(edges: np.ndarray) -> np.ndarray:
-    """Edges [law, choice + 1] from 0 to `TOTAL`, with each law starting where the last ended: one search serves all."""
+    """Edges [table, choice + 1] from 0 to `TOTAL`, shifted end to end so that one binary search serves all tables."""
     return edges + TOTAL * np.arange(len(edges))[:, None]
 
 
@@ -66,7 +66,7 @@ def class_of(logarithm: np.ndarray, limits: tuple[int, int]) -> np.ndarray:
 
 
 def radius(ring: Array, stretch: Array) -> Array:
-    """Where few points are sent, the inner rings serve best a little further out."""
+    """A ring's radius. `stretch` moves the inner rings outwards, which lowers the error where few points are sent."""
     return ring + stretch / ring
 
 
@@ -84,7 +84,7 @@ def tables() -> Tables:
 
     zero_size = np.rint(TOTAL / (1 + quarter_octaves(ODDS_RANGE))).astype(np.int64)
     rings = np.arange(LAST_RING + 1)
-    within = 1 - beyond(rings, quarter_octaves(SPREAD_RANGE)[:, None])
+    within = 1 - tail_probability(rings, quarter_octaves(SPREAD_RANGE)[:, None])
     edges = np.rint(within / within[:, -1:] * (TOTAL - LAST_RING)).astype(np.int64) + rings
     point_cost = np.zeros_like(edges)
     point_cost[:, 1:] = cost_of(np.diff(edges)) + cost_of(spoke_size(rings[1:]))

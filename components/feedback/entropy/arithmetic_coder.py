@@ -1,16 +1,16 @@
-"""Writes and reads a report's symbols: arithmetic coding into a fixed number of bits, with nothing spent on an end.
+"""Arithmetic coding of a report's symbols into a fixed number of bits, with no end marker.
 
-An interval at least 2^-bits wide holds a number of that many bits, and the context stops both sides when no further
-symbol is sure to fit.
+An interval at least 2^-bits wide contains a number of that many bits. Both ends add up the code lengths, and stop as
+soon as the next symbol might not fit.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from . import rings
-from .context import Forecast
-from .rings import TOTAL, TOTAL_BITS
+from . import quantizer
+from .context_model import Prediction
+from .quantizer import TOTAL, TOTAL_BITS
 
 _GUARD_BITS = 128
 
@@ -34,12 +34,12 @@ class Interval:
         self._offset[rows] -= unit * start
         self._unit[rows] = (unit * size) >> TOTAL_BITS
 
-    def choice(self, rows: np.ndarray, edges: np.ndarray, laws: np.ndarray, chosen: np.ndarray | None) -> np.ndarray:
-        """Writes `chosen`, or reads it, under one of the laws in `rings.stacked` edges for each row."""
+    def choice(self, rows: np.ndarray, edges: np.ndarray, tables: np.ndarray, chosen: np.ndarray | None) -> np.ndarray:
+        """Writes `chosen`, or reads it, with each row's table among the `quantizer.stacked` edges."""
         if chosen is None:
-            chosen = (np.searchsorted(edges.ravel(), self.peek(rows) + TOTAL * laws, "right") - 1) % edges.shape[1]
-        start = edges[laws, chosen]
-        self.narrow(rows, start - TOTAL * laws, edges[laws, chosen + 1] - start)
+            chosen = (np.searchsorted(edges.ravel(), self.peek(rows) + TOTAL * tables, "right") - 1) % edges.shape[1]
+        start = edges[tables, chosen]
+        self.narrow(rows, start - TOTAL * tables, edges[tables, chosen + 1] - start)
         return chosen
 
     def written(self) -> np.ndarray:
@@ -50,7 +50,7 @@ class Interval:
 
 
 class Points(NamedTuple):
-    """The chosen point of each coefficient, and the classes that were forecast for it, [..., position]."""
+    """The chosen point of each coefficient, and the classes that were predicted for it, [..., position]."""
 
     ring: np.ndarray
     spoke: np.ndarray
@@ -64,29 +64,31 @@ class Points(NamedTuple):
 
 
 def write_points(interval: Interval, start: int, points: Points) -> None:
-    """Each report is written up to its last ring other than 0. Zeros lie lowest, so those after it are implied."""
+    """Writes each report up to its last non-zero ring. Zero is the lowest symbol, so the rest then reads as zeros."""
     ring, spoke, odds, spread = (x.T for x in points)
     last = ((ring > 0) * np.arange(len(ring))[:, None]).max(axis=0)
     for at in range(start, last.max() + 1):
         _code_point(interval, np.flatnonzero(last >= at), Points(ring[at], spoke[at], odds[at], spread[at]), False)
 
 
-def read_point(interval: Interval, forecast: Forecast) -> tuple[np.ndarray, np.ndarray]:
+def read_point(interval: Interval, prediction: Prediction) -> tuple[np.ndarray, np.ndarray]:
     """The next ring and spoke of each report."""
-    ring, spoke = np.zeros((2, len(forecast.live)), np.int64)
-    _code_point(interval, np.flatnonzero(forecast.live), Points(ring, spoke, forecast.odds, forecast.spread), True)
+    ring, spoke = np.zeros((2, len(prediction.live)), np.int64)
+    _code_point(
+        interval, np.flatnonzero(prediction.live), Points(ring, spoke, prediction.odds, prediction.spread), True
+    )
     return ring, spoke
 
 
 def _code_point(interval: Interval, rows: np.ndarray, point: Points, reading: bool) -> None:
-    """Zero or not, then the ring, then the spoke. Reading fills in the point's ring and spoke."""
-    table, (ring, spoke, odds, spread) = rings.tables(), point
+    """Codes whether the ring is 0, then the ring, then the spoke. Reading fills in the point's ring and spoke."""
+    table, (ring, spoke, odds, spread) = quantizer.tables(), point
     zero_size = table.zero_size[odds[rows]]
     sent = interval.peek(rows) >= zero_size if reading else ring[rows] > 0
     interval.narrow(rows, zero_size * sent, np.where(sent, TOTAL - zero_size, zero_size))
     if len(rows := rows[sent]):
         ring[rows] = 1 + interval.choice(rows, table.ring_edges, spread[rows], None if reading else ring[rows] - 1)
-        size = rings.spoke_size(ring[rows])
+        size = quantizer.spoke_size(ring[rows])
         if reading:
-            spoke[rows] = np.minimum(interval.peek(rows) // size, rings.SPOKES_PER_RING * ring[rows] - 1)
+            spoke[rows] = np.minimum(interval.peek(rows) // size, quantizer.SPOKES_PER_RING * ring[rows] - 1)
         interval.narrow(rows, spoke[rows] * size, size)

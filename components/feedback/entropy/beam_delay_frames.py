@@ -7,8 +7,9 @@ import math
 
 import numpy as np
 
-from ...core.arrays import adjoint, phasor, power
-from .scan import Shape, signed
+from ...core.arrays import Array, adjoint, like, namespace, phasor, power
+from ...core.transforms import from_delays
+from .scan_order import Shape, signed
 
 
 def _polarization_bases() -> np.ndarray:
@@ -21,10 +22,10 @@ POLARIZATION_BASES = _polarization_bases()
 
 
 class Frames:
-    """The frames of reports [batch, stream, polarisation, column, row, frequency]."""
+    """The transforms, one for each frame, of reports [batch, stream, polarisation, column, row, frequency]."""
 
     def __init__(self, shape: Shape, oversampling: tuple[int, int, int]) -> None:
-        """`oversampling` is by column, row and delay. With 0, the origin does not move."""
+        """`oversampling` refines the origin's grid of columns, rows and delays. A factor of 0 fixes it at zero."""
         self.shape = shape
         self._bases = POLARIZATION_BASES if shape[1] == 2 else np.ones((1, 1, 1), np.complex64)
         grids = (
@@ -41,20 +42,28 @@ class Frames:
         turned = _across(self._bases[frames[..., 0]], reports, 1) * self._ramp(frames)
         return (self._beams @ turned.reshape(*turned.shape[:-3], -1, self.shape[4])).reshape(turned.shape)
 
-    def from_beams(self, beams: np.ndarray, frames: np.ndarray) -> np.ndarray:
-        turned = (adjoint(self._beams) @ beams.reshape(*beams.shape[:-3], -1, self.shape[4])).reshape(beams.shape)
-        return _across(adjoint(self._bases[frames[..., 0]]), turned * self._ramp(frames).conj(), 1)
+    def to_reports(self, taps: Array, frames: Array) -> Array:
+        """Undoes `to_beams` and `to_taps`, also on tensors: [batch, ...] -> [batch, stream, port, frequency]."""
+        xp, (streams, polarizations, columns, rows, frequencies) = namespace(taps), self.shape
+        tables = [adjoint(self._bases), *(self._steering(a, np.arange(self.sizes[a - 1])).conj() for a in (2, 3, 4))]
+        basis, column, row, delay = (xp.take(like(t, taps), frames[:, i], axis=0) for i, t in enumerate(tables))
+        ramp = xp.reshape(column[:, :, None] * row[:, None], (-1, 1, columns * rows, 1)) * delay[:, None, None]
+        beams = self.from_taps(xp.reshape(taps, (-1, streams * polarizations, columns * rows, frequencies)))
+        elements = (like(adjoint(self._beams), taps) @ beams) * ramp
+        reports = basis[:, None] @ xp.reshape(elements, (-1, streams, polarizations, columns * rows * frequencies))
+        return xp.reshape(reports, (-1, streams, polarizations * columns * rows, frequencies))
 
     def to_taps(self, beams: np.ndarray) -> np.ndarray:
         return np.fft.ifft(beams, norm="ortho") * self._recentre
 
-    def from_taps(self, taps: np.ndarray) -> np.ndarray:
-        return np.fft.fft(taps * self._recentre.conj(), norm="ortho")
+    def from_taps(self, taps: Array) -> Array:
+        return from_delays(taps * like(self._recentre.conj(), taps))
 
     def near_strongest(self, reports: np.ndarray, moves: np.ndarray) -> np.ndarray:
         """Frames around each report's peak, [batch, move, 4].
 
-        `moves` [move, 4] are added to the peak's column, row and delay; their first entry ranks the polarisations.
+        A move's first entry picks the polarisation basis, 0 being the strongest. The other three are added to the
+        peak's column, row and delay.
         """
         batch, peak = len(reports), []
         for axis in (2, 3):
@@ -71,15 +80,14 @@ class Frames:
         return np.concatenate([ranking[:, moves[:, :1]], origins], axis=2)
 
     def _steering(self, axis: int, origins: np.ndarray) -> np.ndarray:
-        """[...] -> [..., element]. A delay turns the phase the other way from an angle."""
+        """Phases that move each origin to zero, [...] -> [..., element]. A delay's sign is opposite to an angle's."""
         turns = origins[..., None] / self.sizes[axis - 1] * _centred(self.shape[axis])
         return _phasors(turns if axis == 4 else -turns)
 
     def _ramp(self, frames: np.ndarray) -> np.ndarray:
         column, row, delay = (self._steering(axis, frames[..., axis - 1]) for axis in (2, 3, 4))
-        return ((column[..., None] * row[..., None, :])[..., None] * delay[..., None, None, :])[
-            ..., None, None, :, :, :
-        ]
+        ramp = (column[..., None] * row[..., None, :])[..., None] * delay[..., None, None, :]
+        return ramp[..., None, None, :, :, :]
 
 
 def _across(matrices: np.ndarray, reports: np.ndarray, axis: int) -> np.ndarray:
