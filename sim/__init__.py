@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from .channels.importing import import_channels as import_channels
     from .channels.importing import import_file as import_file
     from .channels.store import open_channel_file as open_channel_file
+    from .channels.writing import seal_channel_file as seal_channel_file
     from .report.page import plot as plot
     from .runner.results import read_results as read_results
     from .scenario.loading import load_scenario as load_scenario
@@ -32,6 +33,7 @@ _MODULES = {
     "run": ".study",
     "run_study": ".study",
     "save_channels": ".channels.generating",
+    "seal_channel_file": ".channels.writing",
     "train": ".training.api",
 }
 

@@ -1,13 +1,13 @@
-"""What every set of channels offers, however it is held."""
+"""The interface of a set of channels, whether they are held as paths or as frequency responses."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal, Protocol, Self
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Protocol, Self
 
 import numpy as np
 
-from csiloop.components import Panel
+from csiloop.components import CsiloopError, Panel
 
 from .settings import CarrierSettings
 
@@ -23,7 +23,7 @@ CLASS_EDGES_S = (500e-9, 1000e-9)
 class Channels(ABC):
     """Some users' channels, each link at unit mean power per user.
 
-    `times_s` [time] are the snapshots. `user_ids` [user] number the users within their source and key their noise.
+    `times_s` [time] are the snapshots. `user_ids` [user] number the users within their source, and seed their noise.
     `delay_spread_s` [user] is the RMS delay spread of the downlink.
     """
 
@@ -32,9 +32,23 @@ class Channels(ABC):
     times_s: np.ndarray
     user_ids: np.ndarray
     delay_spread_s: np.ndarray
+    downlink: Any
+    uplink: Any
 
     def __len__(self) -> int:
         return len(self.user_ids)
+
+    def __getitem__(self, users: int | Index) -> Self:
+        """Some of the users."""
+        rows = users if isinstance(users, slice) else np.atleast_1d(users)
+
+        def take(values: Any) -> Any:
+            if isinstance(values, tuple):
+                return type(values)(*map(take, values))
+            return None if values is None else values[rows]
+
+        per_user = ("user_ids", "delay_spread_s", "downlink", "uplink")
+        return replace(self, **{name: take(getattr(self, name)) for name in per_user})
 
     @property
     def classes(self) -> np.ndarray:
@@ -46,18 +60,14 @@ class Channels(ABC):
     def rx_antennas(self) -> int: ...
 
     @property
-    @abstractmethod
-    def has_uplink(self) -> bool: ...
-
-    @abstractmethod
-    def __getitem__(self, users: int | Index) -> Self:
-        """Some of the users."""
+    def has_uplink(self) -> bool:
+        return self.uplink is not None
 
     @abstractmethod
     def response(
         self, link: Link = "downlink", subcarriers: Index = slice(None), times: Index = slice(None)
     ) -> np.ndarray:
-        """complex64 [user, time, rx, port, subcarrier]. The uplink has the same axes, with no conjugate."""
+        """The frequency response, complex64 [user, time, rx, port, subcarrier]. The uplink's is not conjugated."""
 
     def through_prefix(self) -> Self:
         """The channels as an OFDM receiver sees them: a path past the cyclic prefix keeps only part of its gain."""
@@ -66,6 +76,13 @@ class Channels(ABC):
     def prefix_interference(self, link: Link) -> np.ndarray:
         """The power that paths past the prefix turn into interference, per unit of transmit power, [user]."""
         return np.zeros(len(self), np.float32)
+
+    def _link(self, link: Link) -> Any:
+        if link not in ("downlink", "uplink"):
+            raise CsiloopError(f"the link is 'downlink' or 'uplink', not {link!r}")
+        if getattr(self, link) is None:
+            raise CsiloopError("these channels have no uplink")
+        return getattr(self, link)
 
 
 class ChannelSource(Protocol):

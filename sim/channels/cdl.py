@@ -9,7 +9,7 @@ from importlib.resources import files
 import numpy as np
 
 from .rays import Rays, headings_and_keys
-from .settings import Deployment
+from .settings import RaySettings
 
 # TR 38.901 table 7.5-3.
 RAY_OFFSETS = np.outer(
@@ -17,8 +17,8 @@ RAY_OFFSETS = np.outer(
 ).ravel()
 
 
-def draw_cdl(deployment: Deployment, users: int, rng: np.random.Generator) -> Rays:
-    channel = deployment.channel
+def draw_cdl(channel: RaySettings, users: int, rng: np.random.Generator) -> Rays:
+    """Rays with the table's delays and powers. Users differ in their ray coupling and in the panel's bearing."""
     table = json.loads((files("sionna") / f"phy/channel/tr38901/models/{channel.model.upper()}.json").read_bytes())
     paths = len(table["delays"])
     shape = (users, paths, len(RAY_OFFSETS))

@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core.files import atomic_path
 from .hdf5 import create_hdf5
-from .store import FORMAT, VERSION, ChannelFile
-from .writing import datasets, require_room, user_runs
+from .store import EXPORT_VERSION, FORMAT, ChannelFile
+from .writing import datasets, user_runs
 
 _NAMES = {
     "downlink/response": "H_dl",
@@ -34,8 +33,8 @@ class Column(NamedTuple):
     blocks: Iterator[np.ndarray]
 
 
-def export(file: ChannelFile, out: Path, responses: bool, bytes_per_user: int) -> None:
-    """Writes the users, and beside them the options with which `csiloop import` reads it."""
+def export(file: ChannelFile, out: Path, suffix: str, responses: bool, bytes_per_user: int) -> None:
+    """Writes the users, and the options that `csiloop import` needs to read them back."""
 
     def blocks(name: str) -> Iterator[np.ndarray]:
         for run in user_runs(0, len(file), bytes_per_user, f"Exporting {_NAMES[name]}"):
@@ -47,11 +46,9 @@ def export(file: ChannelFile, out: Path, responses: bool, bytes_per_user: int) -
         for name, values in first.items()
     }
     axes = "user,time,rx,port," + ("subcarrier" if "H_dl" in columns else "path")
-    facts = {"format": FORMAT, "version": VERSION, "axes": axes, "panel": str(file.panel)}
+    facts = {"format": FORMAT, "version": EXPORT_VERSION, "axes": axes, "panel": str(file.panel)}
     facts |= file.header.model_dump(exclude={"rows", "columns", "polarizations"})
-    with atomic_path(out) as partial:
-        EXPORTERS[out.suffix.lower()](partial, columns, facts)
-        require_room(out, 0)
+    EXPORTERS[suffix](out, columns, facts)
 
 
 def _write_npz(path: Path, columns: dict[str, Column], facts: dict[str, Any]) -> None:
@@ -79,7 +76,7 @@ def _write_mat(path: Path, columns: dict[str, Column], facts: dict[str, Any]) ->
 
 
 def _write_mat73(path: Path, columns: dict[str, Column], facts: dict[str, Any]) -> None:
-    """HDF5 with the axes reversed."""
+    """MAT v7.3 is HDF5 with the axes reversed, behind a header of 512 bytes."""
     with create_hdf5(path, userblock_size=512) as (file, check_writes):
         for name, value in facts.items():
             if isinstance(value, str):

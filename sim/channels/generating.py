@@ -1,6 +1,5 @@
 """A scenario's channels: in memory, or written to a file."""
 
-import hashlib
 import math
 from collections.abc import Iterator
 from importlib.metadata import version
@@ -8,40 +7,30 @@ from pathlib import Path
 
 from csiloop.components import CsiloopError
 
+from ..core.files import atomic_path
 from ..core.memory import require_memory
 from .base import Channels, ChannelSource
 from .exporting import EXPORTERS, export
 from .settings import Deployment
-from .source import open_channels
-from .store import ChannelFile, Header
-from .writing import (
-    Block,
-    datasets,
-    fill_channel_file,
-    partial_path,
-    publish,
-    require_room,
-    user_runs,
-    users_written,
-)
-
-# TR 38.901's count. Estimating with it refuses a request before any model is loaded.
-_USUAL_PATHS = 24
+from .source import USUAL_PATHS, open_channels
+from .store import Block, ChannelFile, Header
+from .writing import claimed_file, datasets, fill_channel_file, require_room, user_runs, users_written
 
 
 def generate(scenario: Deployment) -> Channels:
     """All of a scenario's test users, held as paths unless they come from a file of responses."""
     source, users = open_channels(scenario), scenario.channel.users
     # Joining the drawn blocks holds them twice.
-    require_memory(f"holding {users:,} users", 2 * users * _bytes_per_user(scenario, source, responses=False), "users")
+    size_bytes = 2 * users * _bytes_per_user(scenario, source, responses=False)
+    require_memory(f"holding {users:,} users", size_bytes, "channel.users or channel.slots")
     return source[:users]
 
 
 def save_channels(scenario: Deployment, out: str | Path, responses: bool | None = None) -> Path:
     """Writes a scenario's test users to a channel file (.h5), or to .mat or .npz for use elsewhere.
 
-    Left to choose, a channel file holds paths and the others hold `responses`. Nothing is overwritten, and the same
-    call goes on from where an interrupted one stopped.
+    Unless `responses` says otherwise, a channel file holds paths and the others hold responses. Nothing is
+    overwritten, and the same call goes on from where an interrupted one stopped.
     """
     out, source, users = Path(out), open_channels(scenario), scenario.channel.users
     exported = out.suffix.lower() in EXPORTERS
@@ -51,27 +40,22 @@ def save_channels(scenario: Deployment, out: str | Path, responses: bool | None 
         raise CsiloopError(f"{source.path} holds responses, so there are no paths to write")
     responses = exported if responses is None else responses
 
-    # An export is made from a channel file, which is what lets it go on after a kill.
     expand, header = responses and not exported, _header(scenario, source)
-    identity = f"{header!r} {users} {expand} {getattr(source, 'fingerprint', '')}"
-    partial = partial_path(out, hashlib.sha256(identity.encode()).hexdigest()[:8])
     stored, final = (_bytes_per_user(scenario, source, form) for form in (expand, responses))
-    require_room(out, (users - users_written(partial)) * stored + exported * users * final)
-    require_memory("one user", 4 * max(stored, final), "slots, antennas or subcarriers")
+    require_memory("one user", 4 * max(stored, final), "channel.slots, ue.antennas, gnb ports or carrier.subcarriers")
 
     def blocks(start: int) -> Iterator[Block]:
         for run in user_runs(start, users, stored, "Writing channels"):
             yield {name: read() for name, read in datasets(source[run], expand).items()}
 
-    try:
-        fill_channel_file(partial, header, users, blocks)
+    with claimed_file(out, f"{header!r} {users} {expand} {getattr(source, 'fingerprint', '')}") as path:
+        # An export is copied from a channel file, because only a channel file can go on after a kill.
+        channel_file = path.with_suffix(".h5") if exported else path
+        require_room(out, (users - users_written(channel_file)) * stored + exported * users * final)
+        fill_channel_file(channel_file, header, users, blocks)
         if exported:
-            export(ChannelFile(partial), out, responses, final)
-            partial.unlink()
-        else:
-            publish(partial, out)
-    except OSError as error:
-        raise CsiloopError(f"cannot write {out}: {error.strerror or error}; the same command will go on") from error
+            with atomic_path(path) as partial:
+                export(ChannelFile(channel_file), partial, out.suffix.lower(), responses, final)
     return out
 
 
@@ -93,4 +77,4 @@ def _bytes_per_user(scenario: Deployment, source: ChannelSource, responses: bool
         return source.bytes_per_user
     links = 1 + getattr(source, "has_uplink", True)
     antennas = math.prod((scenario.channel.slots, scenario.ue.antennas, scenario.gnb.panel.ports))
-    return 8 * links * (antennas * scenario.carrier.width if responses else (antennas + 1) * _USUAL_PATHS)
+    return 8 * links * (antennas * scenario.carrier.width if responses else (antennas + 1) * USUAL_PATHS)

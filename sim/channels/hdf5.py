@@ -13,7 +13,7 @@ _READ_AHEAD_BYTES = 2**27
 
 
 class _QuietFile(io.FileIO):
-    """Notes a failed write, and tells HDF5 nothing: it cannot close a file after one, and crashes the process."""
+    """Records a failed write and hides it from HDF5, which would crash the process on closing the file."""
 
     failure: OSError | None = None
 
@@ -40,10 +40,10 @@ class _QuietFile(io.FileIO):
 
 
 @contextmanager
-def create_hdf5(path: Path, userblock_size: int = 0) -> Iterator[tuple[h5py.File, Callable[[], None]]]:
+def create_hdf5(path: Path, **options: Any) -> Iterator[tuple[h5py.File, Callable[[], None]]]:
     """Yields a new file, and a function that raises the `OSError` of any write that has failed so far."""
     with _QuietFile(path, "w+") as raw:
-        with h5py.File(raw, "w", userblock_size=userblock_size) as file:
+        with h5py.File(raw, "w", **options) as file:
             yield file, raw.check
         raw.check()
 
@@ -61,7 +61,7 @@ class SliceReader:
         if rows is None:
             return dataset[()]
         length = dataset.shape[axis]
-        # A chunk is unpacked whole, and scattered reads cost about as much as a run of them.
+        # HDF5 unpacks a chunk whole, and a strided read costs about as much as reading the whole axis.
         natural = dataset.chunks[axis] if dataset.chunks else length if axis else 1
         ahead = max(1, min(natural, _READ_AHEAD_BYTES * length // dataset.nbytes))
         if axis != self._axis or rows.start < self._rows.start or rows.stop > self._rows.stop:

@@ -6,13 +6,14 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from csiloop.components import CsiloopError
-from csiloop.components.core.arrays import delay_phasors, phasor, power, rms
+from csiloop.components.core.arrays import delay_phasors, pad, phasor, power, rms
+from csiloop.components.core.chunks import CHUNK_ENTRIES, chunk_slices, in_chunks
 from csiloop.components.core.grid import PREFIX_FRACTION
 
 from .base import Channels, Index, Link
 
-_USERS_PER_PASS = 32
+# Up to this many paths, a matrix over all pairs of them is cheap.
+_FEW_PATHS = 256
 
 
 class Paths(NamedTuple):
@@ -29,32 +30,35 @@ class Paths(NamedTuple):
         return power(self.gains).mean(axis=(1, 2, 3))
 
     def response(self, spacing_hz: float, subcarriers: np.ndarray) -> np.ndarray:
-        """complex64 [user, time, rx, port, subcarrier]."""
+        """The frequency response on the given subcarrier indices, complex64 [user, time, rx, port, subcarrier]."""
         users, *inner, paths = self.gains.shape
         gains = self.gains.reshape(users, int(np.prod(inner)), paths)
         out = np.empty((*gains.shape[:2], len(subcarriers)), np.complex64)
-        for start in range(0, users, _USERS_PER_PASS):
-            some = slice(start, start + _USERS_PER_PASS)
+        for some in chunk_slices(users, 2 * CHUNK_ENTRIES // max(1, paths * len(subcarriers))):
             np.matmul(gains[some], delay_phasors(self.delays_s[some] * spacing_hz, subcarriers), out=out[some])
         return out.reshape(users, *inner, len(subcarriers))
 
     def normalized(self, spacing_hz: float, subcarriers: int) -> "Paths":
         """Scaled to unit mean power over the band and all snapshots, once per user."""
-        gains = self.gains * (1 / rms(self.gains))
-        flat = gains.reshape(len(gains), -1, gains.shape[-1])
-        # The band's mean of exp(−j2πk·lag) is a Dirichlet kernel, so no response needs expanding.
-        turns = self.delays_s * spacing_hz
-        lag = turns[:, :, None] - turns[:, None, :]
-        lag -= np.round(lag)
-        angle = (np.pi * lag).astype(np.float32) + np.float32(1e-20)
-        overlap = phasor(-(subcarriers - 1) * angle) * (np.sin(subcarriers * angle) / (subcarriers * np.sin(angle)))
-        mean_power = (overlap * (flat.swapaxes(1, 2) @ flat.conj())).real.sum(axis=(1, 2)) / flat.shape[1]
+        gains, paths = self.gains * (1 / rms(self.gains)), self.gains.shape[-1]
+
+        def band_power(gains: np.ndarray, delays_s: np.ndarray) -> np.ndarray:
+            if paths > max(subcarriers, _FEW_PATHS):
+                return power(Paths(gains, delays_s).response(spacing_hz, np.arange(subcarriers))).mean((1, 2, 3, 4))
+            # The band's mean of exp(−j2πk·lag) is a Dirichlet kernel, so few paths need no response to be formed.
+            flat, turns = gains.reshape(len(gains), -1, paths), delays_s * spacing_hz
+            lag = turns[:, :, None] - turns[:, None, :]
+            angle = (np.pi * (lag - np.round(lag))).astype(np.float32) + np.float32(1e-20)
+            overlap = phasor(-(subcarriers - 1) * angle) * (np.sin(subcarriers * angle) / (subcarriers * np.sin(angle)))
+            return (overlap * (flat.swapaxes(1, 2) @ flat.conj())).real.sum(axis=(1, 2)) / flat.shape[1]
+
+        mean_power = in_chunks(band_power, CHUNK_ENTRIES // paths**2, gains, self.delays_s)
         gains *= (np.where(mean_power > 0, mean_power, 1) ** -0.5)[:, None, None, None, None]
         return Paths(gains, self.delays_s)
 
 
 def rms_delay_spread(delays_s: np.ndarray, powers: np.ndarray) -> np.ndarray:
-    """[..., path] -> [...]."""
+    """The power-weighted standard deviation of the delays: [..., path] -> [...]."""
     weights = powers / powers.sum(axis=-1, keepdims=True, dtype=float)
     mean = (weights * delays_s).sum(axis=-1, keepdims=True)
     return np.sqrt((weights * (delays_s - mean) ** 2).sum(axis=-1))
@@ -76,27 +80,8 @@ class PathChannels(Channels):
     def rx_antennas(self) -> int:
         return self.downlink.gains.shape[2]
 
-    @property
-    def has_uplink(self) -> bool:
-        return self.uplink is not None
-
     def paths(self, link: Link) -> Paths:
-        if link not in ("downlink", "uplink"):
-            raise CsiloopError(f"the link is 'downlink' or 'uplink', not {link!r}")
-        paths = self.downlink if link == "downlink" else self.uplink
-        if paths is None:
-            raise CsiloopError("these channels have no uplink")
-        return paths
-
-    def __getitem__(self, users: int | Index) -> Self:
-        some = users if isinstance(users, slice) else np.atleast_1d(users)
-        return replace(
-            self,
-            user_ids=self.user_ids[some],
-            delay_spread_s=self.delay_spread_s[some],
-            downlink=Paths(*(part[some] for part in self.downlink)),
-            uplink=self.uplink and Paths(*(part[some] for part in self.uplink)),
-        )
+        return self._link(link)
 
     def response(
         self, link: Link = "downlink", subcarriers: Index = slice(None), times: Index = slice(None)
@@ -121,10 +106,12 @@ class PathChannels(Channels):
 
 
 def join(parts: Sequence[PathChannels]) -> PathChannels:
-    """The users of all parts, in order."""
+    """The users of all parts, in order. Parts with fewer paths are padded with unused ones."""
 
     def joined(link: Link) -> Paths:
-        return Paths(*map(np.concatenate, zip(*(part.paths(link) for part in parts), strict=True)))
+        most = max(part.paths(link).delays_s.shape[1] for part in parts)
+        fields = zip(*(part.paths(link) for part in parts), strict=True)
+        return Paths(*(np.concatenate([x if x.shape[-1] == most else pad(x, most) for x in field]) for field in fields))
 
     if len(parts) == 1:
         return parts[0]

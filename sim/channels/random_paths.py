@@ -1,4 +1,4 @@
-"""A deliberately wide channel model, so that trained networks do not lean on one generator's habits.
+"""A deliberately wide channel model, so that trained networks do not overfit to one channel generator.
 
 Users range from a few specular paths with a time of flight, as ray tracers give, to clusters that are spread in both
 angle and delay, as QuaDRiGa and COST 2100 give. It follows no standard: use it to train, not to publish.
@@ -7,12 +7,12 @@ angle and delay, as QuaDRiGa and COST 2100 give. It follows no standard: use it 
 import numpy as np
 
 from .rays import Rays, headings_and_keys
-from .settings import Deployment
 
 _PATHS, _RAYS = 40, 8
 
 
-def draw_random_paths(deployment: Deployment, users: int, rng: np.random.Generator) -> Rays:
+def draw_random_paths(users: int, rng: np.random.Generator) -> Rays:
+    """Rays for which each user draws its own number of clusters, delay spread and angle spreads."""
     user, shape = np.arange(users)[:, None], (users, _PATHS, _RAYS)
 
     def log_uniform(low: float, high: float) -> np.ndarray:

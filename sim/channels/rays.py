@@ -1,4 +1,4 @@
-"""Rays: what both links of a user share."""
+"""The delays, angles and powers that a user's downlink and uplink share."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -14,7 +14,7 @@ class Rays(NamedTuple):
     [user, path, ray]: `powers`, the four angles, and `xpr`, the cross-polarisation ratio. Unused rays have no power.
     [user, path]: `delays_s`; `clusters`, which sub-clusters share; `direct`, true for the line of sight.
     [user, 3]: the orientations, as bearing, downtilt and slant.
-    [user]: `distance_m`; `heading`, the direction of travel; `keys`, which seed whatever each link draws for itself.
+    [user]: `distance_m`; `heading`, the direction of travel; `keys`, the seeds of each link's own phases and errors.
     """
 
     powers: np.ndarray
@@ -31,10 +31,6 @@ class Rays(NamedTuple):
     distance_m: np.ndarray
     heading: np.ndarray
     keys: np.ndarray
-
-    @property
-    def users(self) -> int:
-        return len(self.keys)
 
     def take(self, users: Index) -> "Rays":
         return Rays(*(part[users] for part in self))

@@ -1,7 +1,6 @@
 """Channels held as frequency responses, as most files of other simulators give them."""
 
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -26,33 +25,15 @@ class ResponseChannels(Channels):
     def rx_antennas(self) -> int:
         return self.downlink.shape[2]
 
-    @property
-    def has_uplink(self) -> bool:
-        return self.uplink is not None
-
-    def __getitem__(self, users: int | Index) -> Self:
-        some = users if isinstance(users, slice) else np.atleast_1d(users)
-        return replace(
-            self,
-            user_ids=self.user_ids[some],
-            delay_spread_s=self.delay_spread_s[some],
-            downlink=self.downlink[some],
-            uplink=None if self.uplink is None else self.uplink[some],
-        )
-
     def response(
         self, link: Link = "downlink", subcarriers: Index = slice(None), times: Index = slice(None)
     ) -> np.ndarray:
-        if link not in ("downlink", "uplink"):
-            raise CsiloopError(f"the link is 'downlink' or 'uplink', not {link!r}")
-        held, step = (self.downlink, 1) if link == "downlink" else (self.uplink, self.uplink_step)
-        if held is None:
-            raise CsiloopError("these channels have no uplink")
-        known = range(0, step * held.shape[-1], step)
+        values, step = self._link(link), self.uplink_step if link == "uplink" else 1
+        known = range(0, step * values.shape[-1], step)
         columns, rest = np.divmod(np.array(known)[subcarriers] if isinstance(subcarriers, slice) else subcarriers, step)
         if rest.any() or (columns >= len(known)).any():
             raise CsiloopError(f"the {link} is known only on subcarriers 0 to {known[-1]}, in steps of {step}")
-        return np.take(held[:, times if isinstance(times, slice) else np.asarray(times)], columns, axis=-1)
+        return np.take(values[:, times if isinstance(times, slice) else np.asarray(times)], columns, axis=-1)
 
 
 def delay_profile(response: np.ndarray) -> np.ndarray:
@@ -65,7 +46,7 @@ def delay_profile(response: np.ndarray) -> np.ndarray:
 def profile_delay_spread(profile: np.ndarray, spacing_hz: float) -> np.ndarray:
     """The RMS delay spread behind a `delay_profile`: [user, tap] -> [user], in seconds."""
     taps = profile.shape[1]
-    # Far from the peak, a floor of noise would outweigh the paths.
+    # Taps at the noise floor are left out: they are so many and so late that they would dominate the spread.
     above = profile >= np.minimum(10 * np.quantile(profile, 0.25, axis=1), 0.01 * profile.max(axis=1))[:, None]
     weights = profile * above / np.maximum((profile * above).sum(axis=1, keepdims=True), 1e-300)
     lag = (np.arange(taps) - profile.argmax(axis=1)[:, None] + taps // 3) % taps

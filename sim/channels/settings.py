@@ -1,47 +1,102 @@
 """The scenario tables that decide the channels."""
 
+import math
+import operator
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar, cast
 
-from pydantic import Field, model_validator
+from pydantic import Field, PlainSerializer, WrapValidator, model_validator
 
 from csiloop.components import Panel
 
 from ..core.settings import AnyCase, Settings
+from .sionna_model import SionnaModel
 
 Share = Annotated[float, Field(ge=0)]
+Table = TypeVar("Table", bound=Settings)
 
-# The keys that only one family of models reads.
-MODEL_KEYS = {
-    "uma": ("line_of_sight", "indoor_fraction", "site_distance_m", "class_mix"),
-    "cdl": ("delay_spread_ns", "bearing_deg"),
+MOST_USERS = 10_000_000
+MOST_SNAPSHOTS = 100_000
+MOST_SUBCARRIERS = 65_536
+MOST_PORTS = 4096
+MOST_PATHS = 100_000
+LONGEST_MS = 10_000_000
+
+ModelName = Literal["uma", "umi", "rma", "cdl-a", "cdl-b", "cdl-c", "cdl-d", "cdl-e", "random-paths"]
+SYSTEM_LEVEL = ("uma", "umi", "rma")
+
+# The models that read each key, by the start of their names.
+_READ_BY = {
+    **dict.fromkeys(("line_of_sight", "indoor_fraction", "site_distance_m"), SYSTEM_LEVEL),
+    "class_mix": ("uma",),
+    **dict.fromkeys(("delay_spread_ns", "bearing_deg"), ("cdl",)),
 }
 
 
-class ChannelSettings(Settings):
-    model: Annotated[Literal["uma", "cdl-a", "cdl-b", "cdl-c", "cdl-d", "cdl-e", "random-paths"], AnyCase] = "uma"
-    """A TR 38.901 model, or `random-paths`: a deliberately wide mix for training."""
-    file: Path | None = None
-    """A channel file to use in place of a model. Its panel, band and carriers replace the scenario's."""
-    users: int = Field(200, ge=1)
-    """How many users to draw."""
+# What a Sionna model object decides for itself, or lacks with the uplink.
+_MOTION_AND_UPLINK = (
+    "speed_kmh",
+    "timing_offset_ns",
+    "calibration_error_db",
+    "calibration_error_deg",
+    "cluster_mismatch_db",
+)
+
+
+def unread_keys(model: Any) -> list[str]:
+    """The keys of the `channel` table that have no effect on this model: a name, or a Sionna model object."""
+    if not isinstance(model, str):
+        return [*_READ_BY, *_MOTION_AND_UPLINK]
+    return [key for key, readers in _READ_BY.items() if not model.lower().startswith(readers)]
+
+
+def _name_or_object(model: Any, check_name: Any) -> Any:
+    if isinstance(model, str) and model.startswith("Python object"):
+        raise ValueError(f"this study ran on the {model}; give the object again from Python")
+    if callable(model):
+        return SionnaModel(model)
+    return model if isinstance(model, SionnaModel) else check_name(model)
+
+
+def _dumped(model: Any, context: Any) -> Any:
+    return str(model) if context.mode == "json" else model
+
+
+def part_of(settings: Settings, table: type[Table]) -> Table:
+    """The fields of `settings` that it inherits from `table`, so that they alone can key a cache."""
+    return cast(Table, table.model_construct(**{name: getattr(settings, name) for name in table.model_fields}))
+
+
+class RaySettings(Settings):
+    """The keys of the `channel` table that decide the rays."""
+
+    model: Annotated[ModelName, AnyCase, WrapValidator(_name_or_object), PlainSerializer(_dumped)] = "uma"
+    """A TR 38.901 model, or `random-paths`: a deliberately wide mix for training. From Python, also a Sionna
+    channel model object, which gives the downlink alone."""
     line_of_sight: bool | None = None
-    """UMa: forces outdoor users into LOS or NLOS. Left out, TR 38.901's probability decides."""
+    """UMa, UMi, RMa: forces outdoor users into LOS or NLOS. Left out, TR 38.901's probability decides."""
     indoor_fraction: float = Field(0, ge=0, le=1)
-    """UMa: the share of users indoors."""
-    site_distance_m: float = Field(500, ge=100, le=5000)
-    """UMa: the distance between sites. Users fill one 120° sector."""
+    """UMa, UMi, RMa: the share of users indoors."""
+    site_distance_m: float | None = Field(None, ge=100, le=5000)
+    """UMa, UMi, RMa: the distance between sites. Left out, 500, 200 and 5000. Users fill one 120° sector."""
     class_mix: tuple[Share, Share, Share] | None = None
     """UMa: shares of the low, medium and high delay-spread classes. Left out, they fall as drawn."""
     delay_spread_ns: float = Field(300, ge=1, le=20_000)
     """CDL: the RMS delay spread."""
     bearing_deg: float | None = Field(None, ge=-180, le=180)
     """CDL: turns the panel by this angle for all users. Left out, each user gets one within ±60°."""
+
+
+class ChannelSettings(RaySettings):
+    file: Path | None = None
+    """A channel file to use in place of a model. Its panel, band and carriers replace the scenario's."""
+    users: int = Field(200, ge=1, le=MOST_USERS)
+    """How many users to draw, up to 10 million."""
     speed_kmh: float = Field(3, ge=0, le=500)
     """Every user's speed, in a random horizontal direction."""
-    slots: int = Field(1, ge=1)
-    """Snapshots of each user's channel."""
-    slot_ms: float = Field(1, gt=0)
+    slots: int = Field(1, ge=1, le=MOST_SNAPSHOTS)
+    """Snapshots of each user's channel, up to 100,000."""
+    slot_ms: float = Field(1, ge=1e-6, le=LONGEST_MS)
     """The time between snapshots."""
     timing_offset_ns: float = Field(260, ge=0, le=2000)
     """Each user's uplink is early or late by up to this much."""
@@ -56,10 +111,12 @@ class ChannelSettings(Settings):
     def _keys_suit_the_model(self) -> Self:
         if self.class_mix is not None and not sum(self.class_mix):
             raise ValueError("class_mix needs at least one share above 0")
-        for family, keys in MODEL_KEYS.items():
-            for key in keys:
-                if not self.model.startswith(family) and getattr(self, key) != type(self).model_fields[key].default:
-                    raise ValueError(f"{key} belongs to {family.upper()} channels, and the model is {self.model}")
+        for key in unread_keys(self.model):
+            value = getattr(self, key)
+            # Version 1 of the results format saves UMa's site distance with every model.
+            if value != type(self).model_fields[key].default and (key, value) != ("site_distance_m", 500):
+                readers = ", ".join(_READ_BY.get(key, ["built-in"])).upper()
+                raise ValueError(f"{key} belongs to {readers} channels, and the model is {self.model}")
         return self
 
 
@@ -72,8 +129,8 @@ class CarrierSettings(Settings):
     """The bandwidth of each link, in blocks of 12 subcarriers."""
     spacing_khz: float = Field(15, ge=1, le=10_000)
     """The subcarrier spacing. NR grids need 15 or 30."""
-    subcarriers: int | None = Field(None, ge=1)
-    """The bandwidth in subcarriers, for a band that is not whole resource blocks. It replaces `resource_blocks`."""
+    subcarriers: int | None = Field(None, ge=1, le=MOST_SUBCARRIERS)
+    """The bandwidth in subcarriers, up to 65,536, if it is not whole resource blocks. It replaces `resource_blocks`."""
 
     @property
     def width(self) -> int:
@@ -99,6 +156,12 @@ class GnbSettings(Settings):
     def panel(self) -> Panel:
         return Panel(self.rows, self.columns, self.polarizations)
 
+    @model_validator(mode="after")
+    def _ports_are_limited(self) -> Self:
+        if self.panel.ports > MOST_PORTS:
+            raise ValueError(f"rows × columns × polarizations is {self.panel.ports} ports; the limit is {MOST_PORTS}")
+        return self
+
 
 class UeSettings(Settings):
     antennas: int = Field(1, ge=1, le=8)
@@ -114,3 +177,19 @@ class Deployment(Settings):
     carrier: CarrierSettings = CarrierSettings()
     gnb: GnbSettings = GnbSettings()
     ue: UeSettings = UeSettings()
+
+    @model_validator(mode="after")
+    def _tables_describe_the_model_object(self) -> Self:
+        model: Any = self.channel.model
+        if not isinstance(model, SionnaModel) or self.channel.file:
+            return self
+        wrong = [
+            f"{key} = {value:g}".replace("gnb.panel.ports", "gnb.rows × gnb.columns × gnb.polarizations")
+            for key, value in model.keys.items()
+            if not math.isclose(operator.attrgetter(key)(self), value, rel_tol=1e-4)
+        ]
+        if model.most_users and self.channel.users > model.most_users:
+            wrong.append(f"channel.users = {model.most_users} at most")
+        if wrong:
+            raise ValueError(f"the scenario does not describe its channel.model; set {', '.join(wrong)}")
+        return self

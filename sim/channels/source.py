@@ -1,20 +1,24 @@
 """The users of a deployment, drawn when they are asked for."""
 
 import functools
-from typing import Literal
+from typing import Literal, NamedTuple, cast
 
 import numpy as np
 
 from csiloop.components import CsiloopError
+from csiloop.components.core.chunks import chunk_slices
 
+from ..core.memory import require_memory
 from ..core.seeding import stream
 from .base import CLASS_EDGES_S, CLASS_NAMES, ChannelSource
 from .cdl import draw_cdl
 from .paths import PathChannels, Paths, join, rms_delay_spread
 from .random_paths import draw_random_paths
 from .rays import Rays, join_rays
-from .settings import ChannelSettings, Deployment
-from .synthesis import link_paths
+from .settings import SYSTEM_LEVEL, ChannelSettings, Deployment, RaySettings, part_of
+from .sionna_model import SionnaModel
+from .store import open_channel_file
+from .synthesis import Arrays, link_paths
 
 Split = Literal["test", "train", "validation"]
 
@@ -22,75 +26,128 @@ Split = Literal["test", "train", "validation"]
 _BLOCK_USERS = 256
 _CANDIDATES_PER_DRAW = 768
 _MOST_DRAWS = 200
+# Snapshots times antenna pairs in one call of a model object. Sionna holds hundreds of rays for each.
+_ENTRIES_PER_CALL = 2**14
+# UMa's number of paths. Sizes are estimated with it, so that a request is refused before any model is loaded.
+USUAL_PATHS = 24
 
 
 def open_channels(deployment: Deployment, split: Split = "test") -> ChannelSource:
     """The deployment's channel file, or else its drawn users. Drawn splits share no user, whatever their seeds."""
-    if deployment.channel.file is None:
-        return DrawnChannels(deployment, split)
-    from .store import open_channel_file
+    if deployment.channel.file is not None:
+        return open_channel_file(deployment.channel.file)
+    return (DrawnChannels if isinstance(deployment.channel.model, str) else ModelObjectChannels)(deployment, split)
 
-    return open_channel_file(deployment.channel.file)
+
+def sample_delay_spreads(deployment: Deployment) -> np.ndarray:
+    """The RMS delay spreads of the first 256 users at most, in seconds. For CDL it is the one that was asked for."""
+    users = slice(min(_BLOCK_USERS, deployment.channel.users))
+    if deployment.channel.file is not None:
+        return open_channel_file(deployment.channel.file).delay_spreads_s(users)
+    if str(deployment.channel.model).startswith("cdl"):
+        return np.array([1e-9 * deployment.channel.delay_spread_ns])
+    if isinstance(deployment.channel.model, str):
+        deployment = deployment.model_copy(update={"channel": deployment.channel.model_copy(update={"slots": 1})})
+    source = open_channels(deployment)
+    return np.concatenate([source[some].delay_spread_s for some in chunk_slices(users.stop, 32)])
+
+
+class _Drop(NamedTuple):
+    """Everything that decides the rays. Sweep points that differ in nothing else share them."""
+
+    seed: int
+    split: Split
+    channel: RaySettings
+    arrays: Arrays
 
 
 class DrawnChannels:
     """A `ChannelSource` whose user i depends only on the deployment, the split and i."""
 
+    has_uplink = True
+
     def __init__(self, deployment: Deployment, split: Split) -> None:
-        self.deployment = Deployment(**{name: getattr(deployment, name) for name in Deployment.model_fields})
-        self.split = split
+        self.deployment, self.split, self.block_users = part_of(deployment, Deployment), split, _BLOCK_USERS
 
     def __len__(self) -> int:
         return self.deployment.channel.users
 
     def __getitem__(self, users: slice) -> PathChannels:
-        ids = np.arange(*users.indices(len(self)))
+        ids, channel, carrier = np.arange(*users.indices(len(self))), self.deployment.channel, self.deployment.carrier
         if not len(ids):
             return self[:1][:0]
-        return join([self._channels(part) for part in np.split(ids, np.flatnonzero(np.diff(ids // _BLOCK_USERS)) + 1)])
+        parts, times_s = [], 1e-3 * channel.slot_ms * np.arange(channel.slots)
+        for some in np.split(ids, np.flatnonzero(np.diff(ids // self.block_users)) + 1):
+            downlink, uplink = self._links(int(some[0]) // self.block_users, some % self.block_users, times_s)
+            spread_s, band = _delay_spread_s(downlink), (carrier.spacing_hz, carrier.width)
+            links = downlink.normalized(*band), uplink and uplink.normalized(*band)
+            parts.append(PathChannels(self.deployment.gnb.panel, carrier, times_s, some, spread_s, *links))
+        return join(parts)
 
-    def _channels(self, ids: np.ndarray) -> PathChannels:
+    def _links(self, block: int, rows: np.ndarray, times_s: np.ndarray) -> tuple[Paths, Paths | None]:
+        """The downlink and the uplink of some users of one block, at any scale."""
         deployment, channel, carrier = self.deployment, self.deployment.channel, self.deployment.carrier
-        # Leaving out what the rays do not depend on lets the points of a sweep share them.
-        drop = ChannelSettings(**channel.model_dump(include=_DECIDES_RAYS))
-        block = _block(deployment.model_copy(update={"channel": drop}), self.split, int(ids[0]) // _BLOCK_USERS)
-        rays = block.take(ids % _BLOCK_USERS)
-        times_s = 1e-3 * channel.slot_ms * np.arange(channel.slots)
-        downlink = link_paths(rays, deployment, "downlink", times_s)
-        uplink = _with_reciprocity_errors(link_paths(rays, deployment, "uplink", times_s), rays, channel)
-        links = (paths.normalized(carrier.spacing_hz, carrier.width) for paths in (downlink, uplink))
-        return PathChannels(deployment.gnb.panel, carrier, times_s, ids, _delay_spread_s(downlink), *links)
+        arrays = Arrays(deployment.gnb, deployment.ue.antennas, 1e9 * carrier.downlink_ghz)
+        rays = _ray_block(_Drop(deployment.seed, self.split, part_of(channel, RaySettings), arrays), block).take(rows)
+        travel_m = channel.speed_kmh / 3.6 * times_s
+        downlink = link_paths(rays, arrays, "downlink", arrays.downlink_hz, travel_m)
+        uplink = link_paths(rays, arrays, "uplink", 1e9 * carrier.uplink_ghz, travel_m)
+        return downlink, _with_reciprocity_errors(uplink, rays, channel)
 
 
-_DECIDES_RAYS = {
-    "model",
-    "line_of_sight",
-    "indoor_fraction",
-    "site_distance_m",
-    "class_mix",
-    "delay_spread_ns",
-    "bearing_deg",
-}
+class ModelObjectChannels(DrawnChannels):
+    """The downlinks of a `SionnaModel`. Each block of users is one call of the model, with a seed of its own."""
+
+    has_uplink = False
+
+    def __init__(self, deployment: Deployment, split: Split) -> None:
+        super().__init__(deployment, split)
+        self.model = cast(SionnaModel, deployment.channel.model)
+        entries = deployment.channel.slots * deployment.ue.antennas * deployment.gnb.panel.ports
+        if self.model.redrawable:
+            self.batch_size = int(np.clip(_ENTRIES_PER_CALL // (entries * self.model.receivers), 1, 64))
+        elif split == "test":
+            self.batch_size = -(-len(self) // self.model.receivers)
+            require_memory("one call of channel.model", 8 * USUAL_PATHS * entries * len(self), "channel.users")
+        else:
+            raise CsiloopError("channel.model has no other users to train on; write its users to a channel file")
+        self.block_users = self.batch_size * self.model.receivers
+
+    def _links(self, block: int, rows: np.ndarray, times_s: np.ndarray) -> tuple[Paths, None]:
+        channel, carrier = self.deployment.channel, self.deployment.carrier
+        seed = int(stream(self.deployment.seed, f"{self.split} model", block).integers(2**32))
+        gains, delays_s = _model_block(self.model, seed, self.batch_size, channel.slots, 1e-3 * channel.slot_ms)
+        # Sionna counts frequencies from the middle of the band, and csiloop from its lowest subcarrier.
+        turn = np.exp(2j * np.pi * (carrier.width // 2) * carrier.spacing_hz * delays_s[rows]).astype(np.complex64)
+        return Paths(gains[rows] * turn[:, None, None, None], delays_s[rows]), None
+
+
+_model_block = functools.lru_cache(maxsize=2)(SionnaModel.draw)
 
 
 @functools.lru_cache(maxsize=8)
-def _block(deployment: Deployment, split: Split, index: int) -> Rays:
-    model, rng = deployment.channel.model, stream(deployment.seed, f"{split} rays", index)
-    if model != "uma":
-        return (draw_cdl if model.startswith("cdl") else draw_random_paths)(deployment, _BLOCK_USERS, rng)
-    from .uma import draw_uma
+def _ray_block(drop: _Drop, index: int) -> Rays:
+    """The rays of block `index` of the users."""
+    channel, arrays, rng = drop.channel, drop.arrays, stream(drop.seed, f"{drop.split} rays", index)
+    if channel.model == "random-paths":
+        return draw_random_paths(_BLOCK_USERS, rng)
+    if channel.model not in SYSTEM_LEVEL:
+        return draw_cdl(channel, _BLOCK_USERS, rng)
+    # Imported here because it loads TensorFlow.
+    from .system_level import draw_system_level
 
-    if deployment.channel.class_mix is None:
-        return draw_uma(deployment, _BLOCK_USERS, rng)
+    if channel.class_mix is None:
+        return draw_system_level(channel, arrays.downlink_hz, _BLOCK_USERS, rng)
 
-    # Steps of the golden ratio keep the mix right over any run of users.
-    shares = np.cumsum(deployment.channel.class_mix) / sum(deployment.channel.class_mix)
+    # Each user is assigned a class, and candidates are drawn until every place is filled.
+    # Steps of the golden ratio spread the classes evenly, so that any run of users has the mix that was asked for.
+    shares = np.cumsum(channel.class_mix) / sum(channel.class_mix)
     wanted = np.digitize((index * _BLOCK_USERS + 0.5 + np.arange(_BLOCK_USERS)) * (np.sqrt(5) - 1) / 2 % 1, shares[:-1])
     missing = np.bincount(wanted, minlength=len(CLASS_NAMES))
     kept, kept_classes = [], []
     for _ in range(_MOST_DRAWS):
-        candidates = draw_uma(deployment, _CANDIDATES_PER_DRAW, rng)
-        spread_s = _delay_spread_s(link_paths(candidates, deployment, "downlink", np.zeros(1)))
+        candidates = draw_system_level(channel, arrays.downlink_hz, _CANDIDATES_PER_DRAW, rng)
+        spread_s = _delay_spread_s(link_paths(candidates, arrays, "downlink", arrays.downlink_hz, np.zeros(1)))
         for kind, count in enumerate(missing):
             members = np.flatnonzero(np.digitize(spread_s, CLASS_EDGES_S) == kind)[:count]
             kept.append(candidates.take(members))
@@ -109,6 +166,7 @@ def _delay_spread_s(downlink: Paths) -> np.ndarray:
 
 
 def _with_reciprocity_errors(uplink: Paths, rays: Rays, channel: ChannelSettings) -> Paths:
+    """The uplink with each user's timing offset, port calibration errors and cluster power mismatch."""
     gains, (ports, paths) = uplink.gains, uplink.gains.shape[-2:]
     streams = [stream(int(key), "reciprocity") for key in rays.keys]
     offsets_s = 1e-9 * channel.timing_offset_ns * np.array([rng.uniform(-1, 1) for rng in streams])

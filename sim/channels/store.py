@@ -1,5 +1,9 @@
-"""Reading the channel file, whose format docs/channel-file.md describes."""
+"""Reading and checking the channel file, whose format docs/channel-file.md describes."""
 
+import functools
+import hashlib
+import itertools
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,17 +14,28 @@ import numpy as np
 
 from csiloop.components import CsiloopError
 from csiloop.components.core.arrays import rms
+from csiloop.components.core.chunks import chunk_slices
 
 from ..core.documents import Document, validate
 from ..core.settings import Settings
 from .base import Channels, Link
 from .paths import PathChannels, Paths
 from .responses import ResponseChannels
-from .settings import Deployment
+from .settings import MOST_PATHS, Deployment
 
-FORMAT, VERSION = "csiloop-channels", 1
+FORMAT, VERSION = "csiloop-channels", 2
+# MAT and npz exports have the same format name, and a version of their own.
+EXPORT_VERSION = 1
+# Users are read and written in runs of about this size.
+BLOCK_BYTES = 2**25
+
+# Dataset name -> [user, ...], for a run of users.
+Block = dict[str, np.ndarray]
 
 Content = Literal["band", "taps", "precoders"]
+
+_FOREIGN = "it is not a csiloop channel file, or its start is damaged; convert other files with `csiloop import`"
+_DAMAGED = "it is damaged: {} fails its checksum. If you edited it on purpose, call csiloop.sim.seal_channel_file on it"
 
 
 class Header(Settings):
@@ -52,35 +67,68 @@ class Header(Settings):
         }
 
 
+def user_datasets(file: h5py.File) -> dict[str, h5py.Dataset]:
+    """The datasets that describe the users, sorted by name."""
+    links = (f"{link}/{name}" for link in ("downlink", "uplink") for name in ("delays_s", "gains", "response"))
+    return {name: file[name] for name in sorted(("delay_spread_s", "source_rows", *links)) if name in file}
+
+
+def checksums(block: Block) -> np.ndarray:
+    """Each user's CRC-32 over its rows of all datasets, in the order of their names, uint32 [user]."""
+    sums = [0] * len(block["delay_spread_s"])
+    for name in sorted(block):
+        rows = np.ascontiguousarray(block[name])[..., None]
+        sums = [zlib.crc32(row.data, crc) for row, crc in zip(rows, sums, strict=True)]
+    return np.array(sums, "<u4")
+
+
+def content_digest(file: h5py.File, header: Header) -> str:
+    """What the file's fingerprint should be: a digest of its header, its datasets' shapes and its users' checksums."""
+    layout = "".join(f"{name} {data.dtype.str} {list(data.shape)}" for name, data in user_datasets(file).items())
+    text = header.model_dump_json(exclude={"origin"}) + layout
+    return hashlib.sha256(text.encode() + file["checksums"][()].tobytes()).hexdigest()
+
+
+def read_header(file: h5py.File) -> tuple[Header, int]:
+    """The file's attributes and its format version."""
+    attributes = {name: _plain(value) for name, value in file.attrs.items()}
+    if attributes.get("format") != FORMAT:
+        raise CsiloopError(_FOREIGN)
+    if (version := attributes.get("version")) not in (1, VERSION):
+        raise CsiloopError(f"it has format version {version}, and this csiloop reads up to {VERSION}; upgrade csiloop")
+    return validate(Header, {key: attributes[key] for key in Header.model_fields if key in attributes}), version
+
+
 class ChannelFile:
-    """A `ChannelSource` that reads its users when a slice is asked for, and scales each to unit mean power."""
+    """A `ChannelSource` that reads and checks its users when a slice is asked for, and scales each to unit power."""
 
     def __init__(self, path: Path) -> None:
         self.path = path.resolve()
         with self._open() as file:
-            attributes = {name: _plain(value) for name, value in file.attrs.items()}
-            if attributes.get("format") != FORMAT:
-                raise CsiloopError("it is not a csiloop channel file; convert it with `csiloop import`")
-            if attributes.get("version") != VERSION:
-                version = attributes.get("version")
-                raise CsiloopError(
-                    f"it has format version {version}, and this csiloop reads {VERSION}; upgrade csiloop"
-                )
-            self.fingerprint: str = _plain(file["fingerprint"][()])
-            if not self.fingerprint:
-                raise CsiloopError("it is unfinished; run the command that writes it again")
-            self.header = validate(Header, {key: attributes[key] for key in Header.model_fields if key in attributes})
+            self.header, self._version = read_header(file)
+            self._fingerprint: str = _plain(file["fingerprint"][()])
+            if not self._fingerprint:
+                raise CsiloopError("it is unfinished or damaged; run the command that writes it again")
             self.holds_paths = "downlink/gains" in file
             self.has_uplink = "uplink" in file
             self._shapes = {link: self._checked_shape(file, link) for link in self._links}
             self.tables = self.header.tables(*self._shapes["downlink"][:3])
             deployment = validate(Deployment, self.tables)
+            if self._version > 1 and content_digest(file, self.header) != self._fingerprint:
+                raise CsiloopError(_DAMAGED.format("its description"))
         self.panel, self.carrier, self.rx_antennas = deployment.gnb.panel, deployment.carrier, deployment.ue.antennas
         self.times_s = 1e-3 * self.header.slot_ms * np.arange(deployment.channel.slots)
         self.content = self.header.content
 
     def __len__(self) -> int:
         return self._shapes["downlink"][0]
+
+    @property
+    def fingerprint(self) -> str:
+        """The content's identity. Reading it checks the whole file, so that no result is credited to a damaged one."""
+        with self._open():
+            self._check_whole()
+        return self._fingerprint
 
     @property
     def uplink_antennas(self) -> int:
@@ -96,28 +144,48 @@ class ChannelFile:
     def bytes_per_user(self) -> int:
         return 8 * sum(int(np.prod(shape[1:])) for shape in self._shapes.values())
 
+    def delay_spreads_s(self, users: slice) -> np.ndarray:
+        """The RMS delay spreads alone, [user]."""
+        with self._open() as file:
+            return file["delay_spread_s"][users]
+
     def __getitem__(self, users: slice) -> Channels:
         rows = range(len(self))[users]
         users = slice(rows.start, max(rows.start, rows.stop), rows.step)
         with self._open() as file:
-            if _plain(file["fingerprint"][()]) != self.fingerprint:
+            if _plain(file["fingerprint"][()]) != self._fingerprint:
                 raise CsiloopError("it was replaced while in use")
-            shared = (self.panel, self.carrier, self.times_s, np.array(rows, int), file["delay_spread_s"][users])
-            if self.holds_paths:
-                paths = {link: self._read_paths(file[link], users) for link in self._links}
-                return PathChannels(*shared, paths["downlink"], paths.get("uplink"))
-            held = {link: _read_unit_power(file[link]["response"], users) for link in self._links}
-            return ResponseChannels(*shared, held["downlink"], held.get("uplink"), self.header.uplink_step)
+            if self._version == 1:
+                # It has no checksums for its users, so all of it is checked before any is used.
+                self._check_whole()
+            block = _read_users(file, users, checked=self._version > 1)
+            shared = (self.panel, self.carrier, self.times_s, np.array(rows, int), block["delay_spread_s"])
+            links: list[Any] = [self._at_unit_power(block, link) for link in self._links] + [None]
+        if self.holds_paths:
+            return PathChannels(*shared, links[0], links[1])
+        return ResponseChannels(*shared, links[0], links[1], self.header.uplink_step)
 
     @property
     def _links(self) -> tuple[Link, ...]:
         return ("downlink", "uplink") if self.has_uplink else ("downlink",)
 
-    def _read_paths(self, link: h5py.Group, users: slice) -> Paths:
-        paths = Paths(_read_unit_power(link["gains"], users), link["delays_s"][users].astype(float))
+    def _check_whole(self) -> None:
+        status = self.path.stat()
+        _check_whole(self.path, self._fingerprint, (status.st_ino, status.st_mtime_ns, status.st_ctime_ns))
+
+    def _at_unit_power(self, block: Block, link: Link) -> Paths | np.ndarray:
+        name = f"{link}/gains" if self.holds_paths else f"{link}/response"
+        values = block[name].astype(np.complex64, copy=False)
+        scale = rms(values)
+        if not (np.isfinite(scale).all() and values.any(axis=(1, 2, 3, 4)).all()):
+            raise CsiloopError(f"{name} has an all-zero or NaN user; `csiloop import` leaves those out")
+        values *= 1 / scale
+        if not self.holds_paths:
+            return values
+        paths = Paths(values, block[f"{link}/delays_s"].astype(float))
         if not np.isfinite(paths.delays_s).all():
-            raise CsiloopError(f"{link.name}/delays_s holds NaN or infinite values")
-        return paths.normalized(self.carrier.spacing_hz, self.carrier.width) if len(paths.gains) else paths
+            raise CsiloopError(f"{link}/delays_s holds NaN or infinite values")
+        return paths.normalized(self.carrier.spacing_hz, self.carrier.width) if len(values) else paths
 
     def _checked_shape(self, file: h5py.File, link: Link) -> tuple[int, ...]:
         header, name = self.header, "gains" if self.holds_paths else "response"
@@ -133,6 +201,8 @@ class ChannelFile:
             fits = shape[4] == header.subcarriers
         if not fits or file["delay_spread_s"].shape != shape[:1]:
             raise CsiloopError(f"{link}/{name}, {values.dtype} {list(shape)}, does not agree with the rest of the file")
+        if self.holds_paths and shape[4] > MOST_PATHS:
+            raise CsiloopError(f"{link}/gains has {shape[4]:,} paths, and the limit is {MOST_PATHS:,}")
         return shape
 
     @contextmanager
@@ -141,13 +211,13 @@ class ChannelFile:
             raise CsiloopError(f"there is no channel file {self.path}")
         try:
             if not h5py.is_hdf5(self.path):
-                raise CsiloopError("it is not a csiloop channel file; convert it with `csiloop import`")
-            # Whole files are never written to, and some cluster file systems have no locks.
+                raise CsiloopError(_FOREIGN)
+            # No lock is taken: finished files are not written to, and some cluster file systems have no locks.
             with h5py.File(self.path, locking=False) as file:
                 yield file
         except CsiloopError as error:
             raise CsiloopError(f"cannot use {self.path}: {error}") from error
-        except (OSError, KeyError, RuntimeError, TypeError, ValueError) as error:
+        except (OSError, AttributeError, LookupError, ArithmeticError, RuntimeError, TypeError, ValueError) as error:
             raise CsiloopError(f"cannot use {self.path}: it is truncated or damaged ({error})") from error
 
 
@@ -161,10 +231,28 @@ def _plain(value: Any) -> Any:
     return value.decode() if isinstance(value, bytes) else value
 
 
-def _read_unit_power(dataset: h5py.Dataset, users: slice) -> np.ndarray:
-    values = dataset[users].astype(np.complex64, copy=False)
-    scale = rms(values)
-    if not (np.isfinite(scale).all() and values.any(axis=(1, 2, 3, 4)).all()):
-        raise CsiloopError(f"{dataset.name} has an all-zero or NaN user; `csiloop import` leaves those out")
-    values *= 1 / scale
-    return values
+def _read_users(file: h5py.File, users: slice, checked: bool) -> Block:
+    block = {name: data[users] for name, data in user_datasets(file).items()}
+    if checked and (wrong := checksums(block) != file["checksums"][users]).any():
+        raise CsiloopError(_DAMAGED.format(f"user {range(len(file['checksums']))[users][wrong.argmax()]}"))
+    return block
+
+
+@functools.lru_cache(maxsize=64)
+def _check_whole(path: Path, fingerprint: str, status: tuple[int, ...]) -> None:
+    """Reads every user once. The check is repeated only if the file's `status` on disk has changed."""
+    with h5py.File(path, locking=False) as file:
+        (header, version), datasets = read_header(file), user_datasets(file).values()
+        users = len(file["delay_spread_s"])
+        runs = list(chunk_slices(users, BLOCK_BYTES * users // sum(data.nbytes for data in datasets)))
+        if _plain(file["fingerprint"][()]) != fingerprint:
+            raise CsiloopError("it was replaced while in use")
+        if version == 1:
+            digest = hashlib.sha256(header.model_dump_json(exclude={"origin"}).encode())
+            for data, run in itertools.product(datasets, runs):
+                digest.update(data[run].data)
+            if digest.hexdigest() != fingerprint:
+                raise CsiloopError(_DAMAGED.format("its content"))
+        else:
+            for run in runs:
+                _read_users(file, run, checked=True)

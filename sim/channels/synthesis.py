@@ -10,18 +10,28 @@ import numpy as np
 from scipy.constants import speed_of_light
 
 from csiloop.components.core.arrays import phasor
+from csiloop.components.core.chunks import chunk_slices
 
 from ..core.seeding import stream
 from .base import Link
 from .paths import Paths
 from .rays import Rays
-from .settings import Deployment
+from .settings import GnbSettings
 
-_RAYS_PER_PASS = 2**13
+# A chunk of users has at most this many rays, and at most this many rays times snapshots.
+_CHUNK_RAYS, _CHUNK_RAY_SNAPSHOTS = 2**13, 2**20
+
+
+class Arrays(NamedTuple):
+    """The antennas at both ends. Their elements are half a wavelength of `downlink_hz` apart, on both links."""
+
+    gnb: GnbSettings
+    ue_antennas: int
+    downlink_hz: float
 
 
 class _View(NamedTuple):
-    """Rays as an array sees them: direction cosines [user, path, ray] along its own axes, and `turn`, the angle ψ."""
+    """Rays in an array's own axes, [user, path, ray]: three direction cosines, and the polarisation's `turn` ψ."""
 
     forward: np.ndarray
     across: np.ndarray
@@ -29,29 +39,25 @@ class _View(NamedTuple):
     turn: np.ndarray
 
 
-def link_paths(rays: Rays, deployment: Deployment, link: Link, times_s: np.ndarray) -> Paths:
-    """One link's paths, with ray phases of its own and without path loss."""
+def link_paths(rays: Rays, arrays: Arrays, link: Link, carrier_hz: float, travel_m: np.ndarray) -> Paths:
+    """One link's paths, with ray phases of its own and without path loss. The UE has moved `travel_m` [time]."""
     users, paths, count = rays.powers.shape
-    carrier_ghz = deployment.carrier.downlink_ghz if link == "downlink" else deployment.carrier.uplink_ghz
-    gains = np.empty((users, len(times_s), deployment.ue.antennas, deployment.gnb.panel.ports, paths), np.complex64)
-    step = max(1, _RAYS_PER_PASS // (paths * count))
-    for start in range(0, users, step):
-        some = rays.take(slice(start, start + step))
+    gains = np.empty((users, len(travel_m), arrays.ue_antennas, arrays.gnb.panel.ports, paths), np.complex64)
+    for chunk in chunk_slices(users, min(_CHUNK_RAYS, _CHUNK_RAY_SNAPSHOTS // len(travel_m)) // (paths * count)):
+        some = rays.take(chunk)
         turns = np.stack([stream(int(key), link).random((4, paths, count), np.float32) for key in some.keys], axis=1)
-        gains[start : start + step] = path_gains(some, 2 * np.pi * turns, deployment, 1e9 * carrier_ghz, times_s)
+        gains[chunk] = path_gains(some, 2 * np.pi * turns, arrays, carrier_hz, travel_m)
     return Paths(gains, rays.delays_s)
 
 
-def path_gains(
-    rays: Rays, phases: np.ndarray, deployment: Deployment, carrier_hz: float, times_s: np.ndarray
-) -> np.ndarray:
-    """`phases` [θθ θφ φθ φφ, user, path, ray] -> complex64 [user, time, rx, port, path].
+def path_gains(rays: Rays, phases: np.ndarray, arrays: Arrays, carrier_hz: float, travel_m: np.ndarray) -> np.ndarray:
+    """Sums each path's rays: `phases` [θθ θφ φθ φφ, user, path, ray] -> complex64 [user, time, rx, port, path].
 
     The uplink is the downlink at another carrier: the arrays keep their size in metres, and the UE still moves.
     """
-    panel, antennas = deployment.gnb.panel, deployment.ue.antennas
+    panel, antennas = arrays.gnb.panel, arrays.ue_antennas
     wavelength_m = speed_of_light / carrier_hz
-    half_wave_phase = np.pi * carrier_hz / (1e9 * deployment.carrier.downlink_ghz)
+    half_wave_phase = np.pi * carrier_hz / arrays.downlink_hz
     gnb, ue = _view(rays.gnb_orientation, rays.zod, rays.aod), _view(rays.ue_orientation, rays.zoa, rays.aoa)
 
     def line(cosine: np.ndarray, elements: int) -> np.ndarray:
@@ -63,22 +69,22 @@ def path_gains(
     coupling = _coupling(
         rays, phases, wavelength_m, [ue.turn + s for s in ue_slants], [gnb.turn + s for s in gnb_slants]
     )
-    coupling *= np.sqrt(rays.powers * (_element_gain(gnb) if deployment.gnb.pattern == "38.901" else 1))
+    coupling *= np.sqrt(rays.powers * (_element_gain(gnb) if arrays.gnb.pattern == "38.901" else 1))
     receive = coupling[:, None] * line(ue.across, antennas // len(ue_slants))[:, None]
     receive = receive.reshape(1, antennas * panel.polarizations, *rays.powers.shape)
-    if times_s.any():
+    if travel_m.any():
         closing = np.sin(rays.zoa) * np.cos(rays.aoa - rays.heading[:, None, None].astype(np.float32))
-        travel = (2 * np.pi * deployment.channel.speed_kmh / 3.6 * times_s / wavelength_m).astype(np.float32)
+        travel = (2 * np.pi * travel_m / wavelength_m).astype(np.float32)
         receive = receive * phasor(travel[:, None, None, None] * closing)[:, None]
     transmit = line(gnb.across, panel.columns)[:, None] * line(-gnb.up, panel.rows)
     left = np.moveaxis(receive.reshape(-1, *rays.powers.shape), 0, 2)
     right = np.moveaxis(transmit.reshape(-1, *rays.powers.shape), 0, 3)
-    gains = (left @ right).reshape(*rays.delays_s.shape, len(times_s), antennas, panel.ports)
+    gains = (left @ right).reshape(*rays.delays_s.shape, len(travel_m), antennas, panel.ports)
     return np.moveaxis(gains, 1, -1)
 
 
 def _view(orientation: np.ndarray, zenith: np.ndarray, azimuth: np.ndarray) -> _View:
-    """TR 38.901 equations 7.1-7, 7.1-8 and 7.1-15."""
+    """Turns global angles into an array's own axes, by TR 38.901 equations 7.1-7, 7.1-8 and 7.1-15."""
     bearing, tilt, slant = orientation.astype(np.float32).T[..., None, None]
     sin_z, cos_z, sin_a, cos_a = np.sin(zenith), np.cos(zenith), np.sin(azimuth - bearing), np.cos(azimuth - bearing)
     sin_t, cos_t, sin_s, cos_s = np.sin(tilt), np.cos(tilt), np.sin(slant), np.cos(slant)

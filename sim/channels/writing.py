@@ -1,35 +1,31 @@
-"""Writing the channel file so that it can be killed at any moment and go on.
+"""Writing the channel file, so that the writer can be killed at any moment and go on.
 
-HDF5's own writes do not survive a kill. So the file is laid out once, whole and empty, and the users' bytes then go
-straight to their places, followed by a count. The fingerprint goes in last, and only then does the file get its name.
+HDF5's own writes do not survive a kill. So the file is laid out once at its full size, and each run of users is then
+written straight to its byte offsets, followed by the count of users written. The fingerprint goes in last.
 """
 
 import functools
-import hashlib
 import itertools
 import os
 import shutil
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
 import h5py
 import numpy as np
 from rich.console import Console
-from rich.progress import Progress
+from rich.progress import track
 
 from csiloop.components import CsiloopError
+from csiloop.components.core.chunks import chunk_slices
 
-from ..core.files import atomic_path
+from ..core.files import atomic_path, claim_output
 from .base import Channels, Link
 from .hdf5 import create_hdf5
 from .paths import PathChannels
-from .store import FORMAT, VERSION, Header
-
-# Dataset name -> [user, ...], for a run of users.
-Block = dict[str, np.ndarray]
-
-BLOCK_BYTES = 2**25
+from .store import BLOCK_BYTES, FORMAT, VERSION, Block, Header, checksums, content_digest, read_header, user_datasets
 
 
 def datasets(channels: Channels, responses: bool) -> dict[str, Callable[[], np.ndarray]]:
@@ -60,77 +56,93 @@ def require_room(path: Path, size_bytes: float) -> None:
 
 
 def user_runs(start: int, users: int, bytes_per_user: int, doing: str) -> Iterator[slice]:
-    """The users from `start` on, in runs that keep memory flat, with a progress bar on a terminal."""
-    step, console = max(1, BLOCK_BYTES // bytes_per_user), Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
-        bar = progress.add_task(doing, total=users, completed=start)
-        for first in range(start, users, step):
-            yield slice(first, min(first + step, users))
-            progress.advance(bar, step)
+    """The users from `start` on, in runs of bounded size, with a progress bar on a terminal."""
+    runs, console = list(chunk_slices(users, BLOCK_BYTES // bytes_per_user, start)), Console(stderr=True)
+    yield from track(runs, doing, console=console, transient=True) if console.is_terminal else runs
 
 
-def partial_path(path: Path, job: str) -> Path:
-    return path.with_name(f"{path.name}.{job}.partial")
+@contextmanager
+def claimed_file(out: Path, identity: str | None = None) -> Iterator[Path]:
+    """Claims the new file `out`, and yields the path to write it at. It is renamed to `out` when the block ends.
+
+    With an `identity`, as in `claim_output`, what was written survives a failure for the same job to go on from.
+    """
+    require_room(out, 0)
+    try:
+        with claim_output(out, identity) as work:
+            require_room(out, 0)
+            yield work / out.name
+            require_room(out, 0)
+            (work / out.name).rename(out)
+    except OSError as error:
+        advice = "; the same command will go on" if identity else ""
+        raise CsiloopError(f"cannot write {out}: {error.strerror or error}{advice}") from error
 
 
-def users_written(partial: Path) -> int:
-    if not partial.exists():
+def users_written(path: Path) -> int:
+    if not path.exists():
         return 0
-    with h5py.File(partial, locking=False) as file:
+    with h5py.File(path, locking=False) as file:
         return int(file["users_written"][()])
 
 
-def fill_channel_file(partial: Path, header: Header, users: int, blocks: Callable[[int], Iterator[Block]]) -> None:
-    """Makes `partial` a whole channel file, going on from what it holds. `blocks(n)` gives the users from n on."""
-    done = users_written(partial)
+def fill_channel_file(path: Path, header: Header, users: int, blocks: Callable[[int], Iterator[Block]]) -> None:
+    """Makes `path` a whole channel file, going on from what it holds. `blocks(n)` gives the users from n on."""
+    done = users_written(path)
     pending = blocks(done)
-    if not partial.exists():
+    if not path.exists():
         first = next(pending)
-        require_room(partial, users * sum(values[0].nbytes for values in first.values()))
-        _lay_out(partial, header, users, first)
+        require_room(path, users * sum(values[0].nbytes for values in first.values()))
+        _lay_out(path, header, users, first)
         pending = itertools.chain([first], pending)
-    with h5py.File(partial, locking=False) as layout:
-        names: list[str] = []
-        layout.visit(names.append)
-        datasets = [layout[name] for name in names if isinstance(layout[name], h5py.Dataset)]
-        places = {data.name[1:]: (data.id.get_offset(), data.nbytes, data.dtype) for data in datasets}
+    with h5py.File(path, locking=False) as layout:
+        names = (*user_datasets(layout), "checksums", "users_written", "fingerprint")
+        places = {name: (layout[name].id.get_offset(), layout[name].nbytes // users) for name in names}
+        dtypes = {name: layout[name].dtype for name in names}
 
-    with open(partial, "r+b") as file:
+    with open(path, "r+b") as file:
 
         def put(name: str, values: np.ndarray | int | str, row: int = 0) -> None:
-            offset, size, dtype = places[name]
-            file.seek(offset + row * (size // users))
-            file.write(np.ascontiguousarray(values, dtype).view(np.uint8).data)
+            offset, row_bytes = places[name]
+            file.seek(offset + row * row_bytes)
+            file.write(np.ascontiguousarray(values, dtypes[name]).view(np.uint8).data)
 
         for block in pending:
-            for name, values in block.items():
+            block = {name: np.ascontiguousarray(values, dtypes[name]) for name, values in block.items()}
+            for name, values in (block | {"checksums": checksums(block)}).items():
                 put(name, values, done)
+            # The users must be on disk before the count that vouches for them.
             _sync(file)
             done += len(block["delay_spread_s"])
             put("users_written", done)
-
-        digest = hashlib.sha256(header.model_dump_json(exclude={"origin"}).encode())
-        for name in sorted(places.keys() - {"fingerprint", "users_written"}):
-            offset, size, _ = places[name]
-            file.seek(offset)
-            for start in range(0, size, BLOCK_BYTES):
-                digest.update(file.read(min(BLOCK_BYTES, size - start)))
-        put("fingerprint", digest.hexdigest())
+        with h5py.File(path, locking=False) as written:
+            fingerprint = content_digest(written, header)
+        put("fingerprint", fingerprint)
         _sync(file)
 
 
-def publish(partial: Path, path: Path) -> None:
-    """Gives a whole file its name, unless that was taken in the meantime."""
-    require_room(path, 0)
-    partial.rename(path)
+def seal_channel_file(path: str | Path) -> None:
+    """Gives a channel file that was edited or written by hand the checksums and fingerprint of what it now holds."""
+    try:
+        with claim_output(Path(path)), h5py.File(path, "r+", locking=False) as file:
+            (header, _), data = read_header(file), user_datasets(file)
+            users = len(data["delay_spread_s"])
+            runs = user_runs(0, users, sum(values.nbytes for values in data.values()) // max(1, users), "Sealing")
+            sums = np.concatenate([checksums({name: values[run] for name, values in data.items()}) for run in runs])
+            for name in file.keys() & {"checksums", "fingerprint"}:
+                del file[name]
+            file["checksums"], file.attrs["version"] = sums, VERSION
+            file["fingerprint"] = np.bytes_(content_digest(file, header))
+    except (OSError, KeyError, ValueError) as error:
+        raise CsiloopError(f"cannot seal {path}: {error}") from error
 
 
-def _lay_out(partial: Path, header: Header, users: int, sample: Block) -> None:
-    partial.parent.mkdir(parents=True, exist_ok=True)
-    with atomic_path(partial) as empty, create_hdf5(empty) as (file, _):
+def _lay_out(path: Path, header: Header, users: int, sample: Block) -> None:
+    # This version of HDF5's format has checksums on the file's own index.
+    with atomic_path(path) as empty, create_hdf5(empty, libver=("v108", "v108")) as (file, _):
         file.attrs.update({"format": FORMAT, "version": VERSION} | header.model_dump())
         file["fingerprint"], file["users_written"] = np.zeros((), "S64"), np.int64(0)
-        for name, values in sample.items():
+        for name, values in (sample | {"checksums": np.zeros(1, "<u4")}).items():
             reserved = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
             reserved.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
             file.create_dataset(name, (users, *values.shape[1:]), values.dtype, dcpl=reserved, fill_time="never")

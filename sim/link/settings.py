@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from ..channels.settings import LONGEST_MS
 from ..core.settings import AnyCase, Settings
 
 SUBCARRIERS_PER_RB = 12
@@ -23,9 +24,9 @@ class LinkSettings(Settings):
     """How users are kept apart. A lone user gets its eigenvectors (MRT); `random` ignores the reports."""
     prg: Annotated[Literal[2, 4, "wideband", "subcarrier"], AnyCase] = 2
     """Resource blocks that share one precoder. `subcarrier` is a bound, which NR cannot send."""
-    report_period_ms: float = Field(5, gt=0)
+    report_period_ms: float = Field(5, gt=0, le=LONGEST_MS)
     """BLER and throughput: the time between reports, and between CSI-RS."""
-    report_delay_ms: float = Field(4, ge=0)
+    report_delay_ms: float = Field(4, ge=0, le=LONGEST_MS)
     """BLER and throughput: the time from a CSI-RS to the first slot that uses its report."""
     control_symbols: int = Field(2, ge=0, le=3)
     """BLER and throughput: symbols of each slot that carry control."""
@@ -37,7 +38,7 @@ class LinkSettings(Settings):
     """Throughput: what the outer loop aims at."""
     mcs: int = Field(13, ge=0, le=27)
     """BLER: the fixed MCS, from the 256QAM table of TS 38.214."""
-    min_errors: int = Field(100, ge=1)
+    min_errors: int = Field(100, ge=1, le=10**9)
     """BLER: a point stops once it has lost this many blocks, or has run out of users."""
 
     @property

@@ -5,7 +5,7 @@ from typing import Any
 
 from csiloop.components.core.errors import CsiloopError, unknown_name
 
-from ..channels.settings import MODEL_KEYS
+from ..channels.settings import unread_keys
 from ..core.documents import Document, flatten, with_key
 from .normalizing import tidy_method, tidy_scenario, tidy_sweep
 from .schema import KINDS, Cell, built_in
@@ -31,9 +31,8 @@ def changed(document: Document, changes: Mapping[str, Any]) -> Document:
     """A copy with the changes made. `codec.…` and `upsampler.…` reach every chain that they can apply to."""
     for key in changes.keys() & OVERRULED_BY.keys():
         document = with_key(document, OVERRULED_BY[key], None)
-    for family, keys in MODEL_KEYS.items():
-        if not str(changes.get("channel.model", family)).lower().startswith(family):
-            document = with_key(document, "channel", dict.fromkeys(keys))
+    if "channel.model" in changes:
+        document = with_key(document, "channel", dict.fromkeys(unread_keys(changes["channel.model"] or "uma")))
     # A method is chosen before its options are set.
     for key, value in sorted(changes.items(), key=lambda change: not change[0].endswith((*KINDS, ".name"))):
         head, _, rest = key.partition(".")

@@ -79,7 +79,7 @@ class CsiRs:
 
     @classmethod
     def choose(cls, ports: int, resource_blocks: int, density: float, row: int | None = None) -> "CsiRs":
-        """Left to choose, takes the smallest row that holds the ports at this density, with its widest CDM."""
+        """Without a `row`, takes the smallest row that holds the ports at this density, with its widest CDM."""
         if (density == 3 or row == 1) and (ports, density, row or 1) != (1, 3, 1):
             raise CsiloopError(f"csi_rs.density 3 and row 1 go together and carry one port; the panel has {ports}")
         if row is None:
@@ -112,7 +112,7 @@ class CsiRs:
         return self.resources * ROWS[self.row].ports * len(self.positions)
 
     def placements(self) -> list[Placement]:
-        """One for each port."""
+        """Where each port sits in a resource block."""
         row = ROWS[self.row]
         if not self.paired:
             return [Placement(port % 12, port // 12, 0) for port in range(self.ports)]
@@ -146,6 +146,6 @@ def csi_rs_signal(csi_rs: CsiRs, slot: int = 0, scrambling_id: int = 0) -> Refer
         later, symbol = divmod(index, _USABLE_SYMBOLS)
         count = SYMBOLS_PER_SLOT * (slot + later) + _FIRST_SYMBOL + symbol + 1
         c_init = (2**10 * count * (2 * scrambling_id + 1) + scrambling_id) % 2**31
-        # In every row, m' comes down to counting a port's elements along the band.
+        # In every row, the sequence index m' simply counts a port's elements along the band.
         sequence[:, index] = gold_qpsk(c_init, pilots * width).reshape(pilots, width).T[np.arange(tones) % width]
     return ReferenceSignal(np.add.outer(np.arange(tones), csi_rs.positions), covers, sequence)

@@ -1,4 +1,4 @@
-"""What a channel file decides about a scenario."""
+"""Fits a scenario's system tables to its channel file or Sionna model object."""
 
 import functools
 import logging
@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from ..channels.store import open_channel_file
 from ..core.documents import Document
 from .csi_rs import is_nr_band
 
@@ -26,9 +27,9 @@ def adopt_file(document: Mapping[str, Any]) -> Document:
     """
     path = _table(document, "channel").get("file")
     if not isinstance(path, str | Path):
-        return dict(document)
-    from ..channels.store import open_channel_file
-
+        # A Sionna model object has no uplink to sound.
+        by_name = isinstance(_table(document, "channel").get("model", ""), str)
+        return dict(document) if by_name else _merged(document, {"srs": {"enabled": False}})
     file = open_channel_file(path)
     changes: Document = file.tables | {"csi_rs": {}, "srs": {}, "ssb": {}}
     for key in ("users", "slots"):
@@ -57,6 +58,10 @@ def adopt_file(document: Mapping[str, Any]) -> Document:
             changes["srs"]["comb"] = known.step
         if file.uplink_antennas < file.rx_antennas:
             changes["srs"] |= {"antennas": "first", "ports": 1}
+    return _merged(document, changes)
+
+
+def _merged(document: Mapping[str, Any], changes: Document) -> Document:
     # What is not a table is left for validation to refuse.
     tables = [name for name in changes if isinstance(document.get(name, {}), Mapping | BaseModel)]
     return dict(document) | {name: _table(document, name) | changes[name] for name in tables}
@@ -66,8 +71,6 @@ def file_refusal(path: Path | None, reports: str, upsamples: bool) -> str | None
     """Why a chain whose codec reports the "channel" or "precoders" cannot run on this file, if it cannot."""
     if path is None:
         return None
-    from ..channels.store import open_channel_file
-
     content = open_channel_file(path).content
     if content == "precoders" and (reports == "channel" or upsamples):
         return f"{path.name} holds eigenvectors, not channels, so it serves only precoder codecs"

@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 
 from csiloop.components import CsiloopError, PilotGrid
 
-from ..channels.settings import CarrierSettings, Deployment, GnbSettings
+from ..channels.settings import LONGEST_MS, MOST_SUBCARRIERS, CarrierSettings, Deployment, GnbSettings, part_of
 from ..core.settings import AnyCase, Settings, SnrDb
 from .csi_rs import CsiRs, is_nr_band
 from .from_file import adopt_file, file_refusal
@@ -23,7 +23,7 @@ class CsiRsSettings(Settings):
     """Pilots per port and resource block: 1 or 0.5, or 3 for one port."""
     row: int | None = Field(None, ge=1, le=18)
     """NR: the row of TS 38.211 Table 7.4.1.5.3-1. Left out, the smallest that holds the ports."""
-    step: int | None = Field(None, ge=1)
+    step: int | None = Field(None, ge=1, le=MOST_SUBCARRIERS)
     """Ideal: D, the subcarriers from one pilot to the next. Left out, 12 / `density`."""
     virtual_pilots: int = Field(0, ge=0)
     """Ideal: adjacent subcarriers at mid-band on which all ports are sampled too. An idealisation of the SSB."""
@@ -51,24 +51,26 @@ class SrsSettings(Settings):
     """Which UE antennas sound."""
     ports: Literal[1, 2, 4] = 1
     """NR: the UE antennas that sound in one symbol, on cyclic shifts. The others take their turn in later symbols."""
-    subcarriers: int | None = Field(None, ge=1)
+    subcarriers: int | None = Field(None, ge=1, le=MOST_SUBCARRIERS)
     """Sounds only this many of the lowest subcarriers. Left out, the whole band."""
     snr_db: SnrDb = 10
     """The SNR of each estimate, per gNB port and UE antenna; `inf` for no noise."""
-    age_ms: float = Field(0, ge=0)
+    age_ms: float = Field(0, ge=0, le=LONGEST_MS)
     """How long before the CSI-RS the SRS was sent: a multiple of `channel.slot_ms`."""
 
 
 class SsbSettings(Settings):
     enabled: bool = False
     """Whether the upsampler also gets the UE's estimates of the one-port SSB."""
-    gap_ms: float = Field(0, ge=0)
+    gap_ms: float = Field(0, ge=0, le=LONGEST_MS)
     """How long before the CSI-RS the SSB and the virtual pilots were sent: a multiple of `channel.slot_ms`."""
 
 
-class System(Deployment):
-    """A deployment and its pilots: everything that decides what the UE and the gNB measure."""
+class PilotSettings(Settings):
+    """Everything that decides where the pilots sit."""
 
+    carrier: CarrierSettings = CarrierSettings()
+    gnb: GnbSettings = GnbSettings()
     csi_rs: CsiRsSettings = CsiRsSettings()
     srs: SrsSettings = SrsSettings()
     ssb: SsbSettings = SsbSettings()
@@ -102,7 +104,11 @@ class System(Deployment):
     @property
     def grid(self) -> PilotGrid:
         """Where the estimates sit, as upsamplers are told."""
-        return _grid(self.carrier, self.gnb, self.csi_rs, self.srs, self.ssb)
+        return _grid(part_of(self, PilotSettings))
+
+
+class System(PilotSettings, Deployment):
+    """A deployment and its pilots: everything that decides what the UE and the gNB measure."""
 
     @property
     def srs_lag(self) -> int:
@@ -157,17 +163,14 @@ class System(Deployment):
         sounding = self.ue.antennas if self.srs.antennas == "all" else 1
         if sounding % self.srs.ports:
             raise ValueError(f"srs.ports = {self.srs.ports} does not divide the {sounding} sounding UE antennas")
-        # Both raise for what cannot be sent, so that it is refused before any work starts.
+        # Reading these raises an error for pilots that cannot be sent, before any work starts.
         _ = self.grid, self.report_slots
         return self
 
 
 @functools.lru_cache(maxsize=64)
-def _grid(
-    carrier: CarrierSettings, gnb: GnbSettings, csi_rs: CsiRsSettings, srs: SrsSettings, ssb: SsbSettings
-) -> PilotGrid:
-    """Kept by these tables alone, since training asks for it at every step with other seeds."""
-    system = System.model_construct(carrier=carrier, gnb=gnb, csi_rs=csi_rs, srs=srs, ssb=ssb)
+def _grid(system: PilotSettings) -> PilotGrid:
+    """Cached, because training asks for the grid at every step."""
     width, ports, virtual = system.carrier.width, system.gnb.panel.ports, system.csi_rs.virtual_pilots
     first_virtual, shifts = (width - virtual) // 2, system.srs.ports
     return PilotGrid(

@@ -115,7 +115,7 @@ class Sounding:
         return noise + _prefix_interference(self.channels, link) if self.system.is_nr else noise
 
     def _add_noise(self, values: np.ndarray, variances: np.ndarray, signal: str) -> np.ndarray:
-        """In place, on [user, ...]."""
+        """Adds noise to `values` [user, ...] in place. It depends only on the seed, the user and the snapshot."""
         for user, user_id, variance in zip(values, self.channels.user_ids, variances, strict=True):
             if variance:
                 noise = complex_normal(stream(self.system.seed, signal, user_id, self.slot), user.shape)
@@ -137,7 +137,7 @@ def sound(channels: Channels, system: System, slot: int) -> Sounding:
     return Sounding(channels, system, slot)
 
 
-# These two cover every snapshot, so they are kept while the same users are sounded slot after slot.
+# These two work on all snapshots at once, so they are cached while the same users are sounded again and again.
 @functools.lru_cache(maxsize=1)
 def _through_prefix(channels: Channels) -> Channels:
     return channels.through_prefix()

@@ -19,7 +19,7 @@ from ..paths import rms_delay_spread
 from ..responses import delay_profile, profile_delay_spread
 from ..settings import CarrierSettings, Deployment
 from ..store import ChannelFile, Header
-from ..writing import Block, fill_channel_file, partial_path, publish, require_room, user_runs
+from ..writing import Block, claimed_file, fill_channel_file, user_runs
 from .links import RawLink
 from .options import ImportOptions
 from .summary import Findings, summarize
@@ -60,18 +60,10 @@ class Conversion:
 
     def write(self, out: Path) -> tuple[ChannelFile, str]:
         """The channel file, and a summary of what was understood."""
-        require_room(out, 0)
         require_memory("importing one user", 8 * self.bytes_per_user, "snapshots, antennas or subcarriers")
-        kept = self._screen()
-        partial = partial_path(out, "import")
-        partial.unlink(missing_ok=True)
-        try:
-            fill_channel_file(partial, self.header, int(kept.sum()), lambda _: self._blocks(kept))
-            publish(partial, out)
-        except OSError as error:
-            raise CsiloopError(f"cannot write {out}: {error.strerror or error}") from error
-        finally:
-            partial.unlink(missing_ok=True)
+        with claimed_file(out) as path:
+            kept = self._screen()
+            fill_channel_file(path, self.header, int(kept.sum()), lambda _: self._blocks(kept))
         file = ChannelFile(out)
         return file, summarize(file, self._names(), self.options, self.findings)
 

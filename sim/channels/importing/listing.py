@@ -10,7 +10,8 @@ import numpy as np
 
 from csiloop.components import CsiloopError
 
-from ..store import FORMAT, VERSION, open_channel_file
+from ..store import EXPORT_VERSION as VERSION
+from ..store import FORMAT, open_channel_file
 from .options import PRESETS, ImportOptions
 from .variables import Variable, open_variables
 

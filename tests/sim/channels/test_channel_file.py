@@ -3,6 +3,7 @@
 import errno
 import os
 import pickle
+import shutil
 import signal
 import subprocess
 import sys
@@ -14,12 +15,13 @@ import pytest
 import scipy.io
 
 from csiloop.components import CsiloopError, Panel
-from csiloop.sim.channels import exporting, writing
+from csiloop.sim.channels import exporting, store, writing
 from csiloop.sim.channels.generating import generate, save_channels
 from csiloop.sim.channels.importing import import_file
 from csiloop.sim.channels.responses import delay_profile, profile_delay_spread
 from csiloop.sim.channels.source import DrawnChannels
 from csiloop.sim.channels.store import open_channel_file
+from csiloop.sim.channels.writing import claimed_file, seal_channel_file
 from csiloop.sim.signals.settings import System
 from csiloop.sim.signals.sounding import sound
 
@@ -30,16 +32,18 @@ SMALL = {
     "ue": {"antennas": 2},
 }
 SYSTEM = System(**SMALL)
+VERSION_1 = Path(__file__).parent / "data"
 
 
 @pytest.fixture(autouse=True)
 def few_users_a_block(monkeypatch):
-    monkeypatch.setattr(writing, "BLOCK_BYTES", 20_000)
+    for module in (store, writing):
+        monkeypatch.setattr(module, "BLOCK_BYTES", 20_000)
 
 
 @pytest.mark.parametrize("kind", ["paths", "responses"])
 def test_a_version_1_file_keeps_opening_whole(kind):
-    file = open_channel_file(Path(__file__).parent / "data" / f"version-1-{kind}.h5")
+    file = open_channel_file(VERSION_1 / f"version-1-{kind}.h5")
     assert (len(file), file.panel, file.rx_antennas, file.content) == (3, Panel(1, 2, 2), 1, "band")
     assert (file.carrier.width, file.carrier.spacing_khz, file.carrier.uplink_ghz) == (24, 30, 1.8)
     np.testing.assert_allclose(file.times_s, [0, 0.005])
@@ -104,18 +108,17 @@ def test_a_full_disk_leaves_nothing_that_looks_whole_and_the_same_call_goes_on(t
     with pytest.raises(CsiloopError, match="No space left on device; the same command will go on"):
         save_channels(SYSTEM, tmp_path / name)
     assert not (tmp_path / name).exists()
-    (partial,) = tmp_path.glob("*.partial")
+    (partial,) = tmp_path.glob("*.csiloop-progress/*/x.h5")
     with pytest.raises(CsiloopError, match="unfinished"):
         open_channel_file(partial)
 
-    other = save_channels(SYSTEM.model_copy(update={"seed": 2}), tmp_path / name)
-    assert other.read_bytes() != whole.read_bytes()
-    other.unlink()
+    with pytest.raises(CsiloopError, match="unfinished work with other settings"):
+        save_channels(SYSTEM.model_copy(update={"seed": 2}), tmp_path / name)
     drawn, draw, done = [], DrawnChannels.__getitem__, writing.users_written(partial)
     monkeypatch.setattr(DrawnChannels, "__getitem__", lambda self, run: drawn.append(run.start) or draw(self, run))
     assert save_channels(SYSTEM, tmp_path / name).read_bytes() == whole.read_bytes()
     assert drawn[0] == done > 0
-    assert not partial.exists()
+    assert sorted(os.listdir(tmp_path)) == ["whole", name]
 
 
 def test_generate_goes_on_after_sigkill(tmp_path):
@@ -128,7 +131,7 @@ writing._sync = lambda file: syncs.append(file.flush()) or len(syncs) < 3 or os.
 generating.save_channels(System(**{SMALL}), "killed.h5")
 """
     assert subprocess.run([sys.executable, "-c", script], cwd=tmp_path).returncode == -signal.SIGKILL
-    (partial,) = tmp_path.iterdir()
+    (partial,) = tmp_path.rglob("killed.h5")
     assert 0 < writing.users_written(partial) < 11
     resumed, whole = (save_channels(SYSTEM, tmp_path / name) for name in ("killed.h5", "whole.h5"))
     assert resumed.read_bytes() == whole.read_bytes()
@@ -151,8 +154,8 @@ for name, limit in (("x.h5", 1000), ("x.mat", 300_000)):
 """
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
     assert (done.returncode, done.stderr, done.stdout.count("File too large")) == (0, "", 2)
-    (partial,) = tmp_path.iterdir()
-    assert partial.name.startswith("x.mat.") and len(open_channel_file(partial)) == 11
+    (left,) = (path for path in tmp_path.rglob("*") if path.is_file())
+    assert left.parts[-3] == "x.mat.csiloop-progress" and len(open_channel_file(left)) == 11
 
 
 def test_what_exists_or_cannot_fit_is_refused_at_once(tmp_path, monkeypatch):
@@ -160,14 +163,25 @@ def test_what_exists_or_cannot_fit_is_refused_at_once(tmp_path, monkeypatch):
     (tmp_path / "mine.h5").write_text("precious")
     with pytest.raises(CsiloopError, match="never overwrites"):
         save_channels(SYSTEM, tmp_path / "mine.h5")
-    huge = System(channel={"users": 10**12})
-    with pytest.raises(CsiloopError, match=r"needs about 12\.7 PB"):
+    huge = System(channel={"users": 10**7, "slots": 1000})
+    with pytest.raises(CsiloopError, match=r"needs about 123 TB"):
         save_channels(huge, tmp_path / "huge.h5")
     with pytest.raises(CsiloopError, match="GB of memory"):
         generate(huge)
     with pytest.raises(CsiloopError, match=r"x\.csv"):
         save_channels(SYSTEM, tmp_path / "x.csv")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["precious"]
+
+
+@pytest.mark.parametrize("name", ["x.h5", "x.npz"])
+def test_a_second_writer_is_refused_and_a_file_that_appears_meanwhile_survives(tmp_path, name):
+    (tmp_path / f"{name}.partial").write_text("mine")
+    with pytest.raises(CsiloopError, match="never overwrites"), claimed_file(tmp_path / name) as path:
+        path.write_text("first writer's")
+        with pytest.raises(CsiloopError, match="being written"):
+            save_channels(SYSTEM, tmp_path / name)
+        (tmp_path / name).write_text("mine")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine", "mine"]
 
 
 def test_the_fingerprint_follows_the_content(tmp_path):
@@ -183,13 +197,16 @@ def test_the_fingerprint_follows_the_content(tmp_path):
 @pytest.mark.parametrize(
     ("damage", "named"),
     [
-        (lambda file: file.attrs.modify("version", 2), "version 2"),
+        (lambda file: file.attrs.modify("version", 3), "version 3"),
+        (lambda file: file.attrs.modify("version", 1), "damaged"),
+        (lambda file: file.attrs.modify("spacing_khz", 15), "its description fails"),
+        (lambda file: file.pop("uplink"), "its description fails"),
         (lambda file: file.attrs.pop("format"), "csiloop import"),
         (lambda file: file.attrs.modify("rows", 3), "does not agree"),
         (lambda file: file.attrs.pop("spacing_khz"), "spacing_khz is missing"),
         (lambda file: file.pop("uplink/delays_s"), "damaged"),
-        (lambda file: file["downlink/gains"].__setitem__(4, 0), "all-zero or NaN"),
-        (lambda file: file["uplink/gains"].__setitem__(4, np.nan), "all-zero or NaN"),
+        (lambda file: file["downlink/gains"].__setitem__(4, 1), "user 4 fails"),
+        (lambda file: file["delay_spread_s"].__setitem__(10, 1), "user 10 fails"),
     ],
 )
 def test_a_bad_file_gets_one_line(tmp_path, damage, named):
@@ -199,6 +216,61 @@ def test_a_bad_file_gets_one_line(tmp_path, damage, named):
     with pytest.raises(CsiloopError, match=named) as error:
         open_channel_file(path)[:]
     assert "x.h5" in str(error.value) and "\n" not in str(error.value)
+
+
+def described(path):
+    file = open_channel_file(path)
+    users = file[:]
+    return file.header, *(x.tobytes() for x in (users.delay_spread_s, users.response(), users.response("uplink")))
+
+
+@pytest.mark.parametrize("kind", ["new", "paths", "responses"])
+def test_damage_anywhere_is_refused_unless_it_changes_nothing(tmp_path, kind):
+    tiny = System(**SMALL | {"channel": {"model": "cdl-d", "users": 3}, "ue": {}})
+    path = save_channels(tiny, tmp_path / "x.h5") if kind == "new" else VERSION_1 / f"version-1-{kind}.h5"
+    content, (header, *whole), refused = path.read_bytes(), described(path), 0
+    rng = np.random.default_rng(0)
+    for number, position in enumerate(rng.integers(len(content), size=150)):
+        damaged = bytearray(content)
+        damaged[position] ^= 1 << number % 8
+        (tmp_path / f"{number}.h5").write_bytes(damaged)
+        try:
+            read_header, *read = described(tmp_path / f"{number}.h5")
+        except CsiloopError as error:
+            refused += "\n" not in str(error)
+        else:
+            assert read == whole and read_header.model_copy(update={"origin": header.origin}) == header
+    assert refused > 20
+
+
+def test_the_fingerprint_is_given_only_for_a_whole_file(tmp_path):
+    path = save_channels(SYSTEM, tmp_path / "x.h5")
+    assert open_channel_file(path).fingerprint
+    with h5py.File(path, "r+") as file:
+        file["uplink/gains"][10] = 1
+    with pytest.raises(CsiloopError, match="user 10 fails"):
+        _ = open_channel_file(path).fingerprint
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_file_edited_in_place_opens_once_it_is_sealed(tmp_path, version):
+    path = tmp_path / "x.h5"
+    shutil.copy(VERSION_1 / "version-1-paths.h5", path) if version == 1 else save_channels(SYSTEM, path)
+    before = open_channel_file(path).fingerprint, open_channel_file(path)[:].response()
+    with h5py.File(path, "r+") as file:
+        file["downlink/gains"][1] *= -1
+    with pytest.raises(CsiloopError, match="seal_channel_file"):
+        open_channel_file(path)[:]
+    seal_channel_file(path)
+    assert open_channel_file(path).fingerprint != before[0] and os.listdir(tmp_path) == ["x.h5"]
+    np.testing.assert_allclose(open_channel_file(path)[1:2].response(), -before[1][1:2], atol=1e-6)
+
+    for value in (0, np.nan):
+        with h5py.File(path, "r+") as file:
+            file["uplink/gains"][2] = value
+        seal_channel_file(path)
+        with pytest.raises(CsiloopError, match="all-zero or NaN"):
+            open_channel_file(path)[:]
 
 
 def test_a_truncated_foreign_or_missing_file_gets_one_line(tmp_path):

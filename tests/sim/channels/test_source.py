@@ -4,12 +4,15 @@ import numpy as np
 import pytest
 from sionna.phy.channel import tr38901
 
+from csiloop.components import CsiloopError
 from csiloop.components.core.transforms import to_beam_delay
 from csiloop.sim.channels import source
 from csiloop.sim.channels.cdl import draw_cdl
-from csiloop.sim.channels.paths import rms_delay_spread
-from csiloop.sim.channels.settings import Deployment
+from csiloop.sim.channels.paths import Paths, rms_delay_spread
+from csiloop.sim.channels.settings import Deployment, RaySettings
 from csiloop.sim.channels.source import open_channels
+from csiloop.sim.core.documents import validate
+from csiloop.sim.core.seeding import complex_normal
 
 SMALL = {"carrier": {"resource_blocks": 4}, "gnb": {"rows": 1, "columns": 2}}
 
@@ -18,10 +21,10 @@ def channels(split="test", tables=SMALL, seed=1, **channel):
     return open_channels(Deployment(seed=seed, channel=channel, **tables), split)
 
 
-@pytest.mark.parametrize("model", ["uma", "cdl-d", "random-paths"])
+@pytest.mark.parametrize("model", ["uma", "umi", "rma", "cdl-d", "random-paths"])
 def test_a_seed_gives_the_same_channels_whatever_the_chunks(model):
     whole = channels(model=model, users=300)[:]
-    source._block.cache_clear()
+    source._ray_block.cache_clear()
     longer = channels(model=model, users=900)
     for link in ("downlink", "uplink"):
         parts = [longer[start:stop].response(link) for start, stop in ((250, 300), (7, 250), (0, 7))]
@@ -41,7 +44,10 @@ def test_the_class_mix_is_met_by_the_realised_delay_spreads():
     )
 
 
-@pytest.mark.parametrize("channel", [{"line_of_sight": False}, {"model": "cdl-c"}, {"model": "cdl-d"}])
+@pytest.mark.parametrize(
+    "channel",
+    [{"line_of_sight": False}, {"model": "umi", "line_of_sight": False}, {"model": "cdl-c"}, {"model": "cdl-d"}],
+)
 def test_the_links_share_beam_delay_power_and_not_phases(channel):
     drawn = channels(tables={"gnb": {"rows": 4, "polarizations": 1}}, users=100, timing_offset_ns=0, **channel)[:]
     down, up = (drawn.response(link)[:, 0, 0] for link in ("downlink", "uplink"))
@@ -57,7 +63,7 @@ def test_the_papers_dataset_fits_in_two_gigabytes():
 
 @pytest.mark.parametrize("model", "ABCDE")
 def test_cdl_has_sionnas_power_delay_profile_at_the_asked_spread(model):
-    rays = draw_cdl(Deployment(channel={"model": f"CDL-{model}", "delay_spread_ns": 100}), 1, np.random.default_rng(0))
+    rays = draw_cdl(RaySettings(model=f"CDL-{model}", delay_spread_ns=100), 1, np.random.default_rng(0))
     element = tr38901.Antenna("single", "V", "omni", 2e9)
     theirs = tr38901.CDL(model, 100e-9, 2e9, element, element, "downlink")
     ours = rms_delay_spread(rays.delays_s[0], rays.powers[0].sum(axis=-1))
@@ -91,6 +97,38 @@ def test_users_are_normalised_once_and_not_per_slot():
     per_slot = np.mean(np.abs(response) ** 2, axis=(2, 3, 4))
     np.testing.assert_allclose(per_slot.mean(axis=1), 1, rtol=1e-3)
     assert per_slot.std(axis=1).min() > 0.01
+
+
+@pytest.mark.parametrize("count", [3, 200, 3000])
+def test_any_number_of_paths_is_normalised_over_the_band(count):
+    rng = np.random.default_rng(count)
+    paths = Paths(1e-9 * complex_normal(rng, (9, 2, 1, 2, count)), rng.exponential(1e-6, (9, count)))
+    response = paths.normalized(15e3, 24).response(15e3, np.arange(24))
+    np.testing.assert_allclose(np.mean(np.abs(response) ** 2, axis=(1, 2, 3, 4)), 1, rtol=1e-3)
+
+
+def test_points_that_differ_only_after_the_rays_share_them_and_others_do_not():
+    source._ray_block.cache_clear()
+    for keys in ({}, {"speed_kmh": 50, "slots": 2, "users": 9}, {"delay_spread_ns": 30}, {"seed": 2}):
+        channels(model="cdl-a", **keys)[:1]
+    assert source._ray_block.cache_info()[:2] == (1, 3)
+
+
+@pytest.mark.parametrize(
+    ("tables", "named"),
+    [
+        ({"channel": {"users": 10**7 + 1}}, "channel.users"),
+        ({"channel": {"slots": 10**5 + 1}}, "channel.slots"),
+        ({"carrier": {"subcarriers": 2**16 + 1}}, "carrier.subcarriers"),
+        ({"gnb": {"rows": 64, "columns": 33}}, "gnb: rows × columns × polarizations is 4224 ports"),
+        ({"ue": {"antennas": 9}}, "ue.antennas"),
+        ({"channel": {"model": "rma", "class_mix": [1, 1, 1]}}, "class_mix belongs to UMA"),
+        ({"channel": {"model": "cdl-a", "site_distance_m": 200}}, "site_distance_m belongs to"),
+    ],
+)
+def test_sizes_past_the_limits_and_keys_without_effect_are_refused(tables, named):
+    with pytest.raises(CsiloopError, match=named):
+        validate(Deployment, tables)
 
 
 def test_a_response_is_the_sum_of_its_paths():

@@ -1,4 +1,4 @@
-"""UMa rays from Sionna, with its defects put right. Importing this module loads TensorFlow."""
+"""UMa, UMi and RMa rays from Sionna, with its defects put right. Importing this module loads TensorFlow."""
 
 import copy
 import functools
@@ -9,7 +9,7 @@ import numpy as np
 from ..core.runtime import load_keras
 from .cdl import RAY_OFFSETS
 from .rays import Rays, headings_and_keys
-from .settings import Deployment
+from .settings import RaySettings
 
 load_keras()
 
@@ -20,16 +20,16 @@ from sionna.phy.channel import gen_single_sector_topology, tr38901  # noqa: E402
 # TR 38.901 table 7.5-5: the sub-cluster of each ray, and the sub-clusters' delays in units of c_DS.
 _SUBCLUSTER_OF_RAY = np.array([0] * 8 + [1] * 4 + [2] * 4 + [1] * 2 + [0] * 2)
 _SUBCLUSTER_DELAYS = np.array([0, 1.28, 2.56])
-_PATHS = 24
 
 
-class CorrectedUMa(tr38901.UMaScenario):
+class _Corrected(tr38901.SystemLevelScenario):
     """Sionna 1.2.2 mirrors the LOS ray's arrival zenith, and returns the 2D distance as the 3D one."""
 
-    def __init__(self, carrier_hz: float) -> None:
+    def __init__(self, carrier_hz: float, **options: str) -> None:
         # Rays do not depend on the arrays.
         element = tr38901.Antenna("single", "V", "omni", carrier_hz, precision="single")
-        super().__init__(carrier_hz, "low", element, element, "downlink", precision="single")
+        options |= {"direction": "downlink", "precision": "single"}
+        super().__init__(carrier_hz, ut_array=element, bs_array=element, **options)
         self._by_state: dict[str, np.ndarray] = {}
 
     @property
@@ -41,37 +41,50 @@ class CorrectedUMa(tr38901.UMaScenario):
         return tf.norm(self.ut_loc[:, None] - self.bs_loc[:, :, None], axis=-1)
 
     def get_param(self, parameter_name: str) -> Any:
-        """Sionna's values, looked up by each user's state. It derives them anew on every call, 50 times a draw."""
+        """A parameter for each user. Sionna's method is slow, so it is asked once for NLOS, LOS and indoors."""
         by_state = self._by_state
         if parameter_name not in by_state:
             probe = copy.copy(self)
             probe._ut_loc, probe._bs_loc = tf.zeros((1, 3, 3)), tf.zeros((1, 1, 3))
             probe._los, probe._in_state = tf.constant([[[False, True, False]]]), tf.constant([[False, False, True]])
-            by_state[parameter_name] = tr38901.UMaScenario.get_param(probe, parameter_name).numpy()[0, 0]
+            by_state[parameter_name] = tr38901.SystemLevelScenario.get_param(probe, parameter_name).numpy()[0, 0]
         return tf.constant(by_state[parameter_name][self.los.numpy() + 2 * self.indoor.numpy()[:, None]])
 
 
+class _UMa(_Corrected, tr38901.UMaScenario):
+    pass
+
+
+class _UMi(_Corrected, tr38901.UMiScenario):
+    pass
+
+
+class _RMa(_Corrected, tr38901.RMaScenario):
+    @property
+    def zod_offset(self) -> Any:
+        """Sionna 1.2.2 gives RMa's offset in radians, and adds it to degrees."""
+        return super().zod_offset * (180 / np.pi)
+
+
 @functools.cache
-def _generators(carrier_hz: float, line_of_sight: bool | None) -> tuple[Any, Any, Any]:
-    """One set for each `line_of_sight`, because a scenario never forgets a forced state."""
-    scenario = CorrectedUMa(carrier_hz)
+def _generators(model: str, carrier_hz: float, line_of_sight: bool | None) -> tuple[Any, Any, Any]:
+    """One set for each `line_of_sight`, because a Sionna scenario keeps a forced LOS state for good."""
+    scenario = _RMa(carrier_hz) if model == "rma" else (_UMa if model == "uma" else _UMi)(carrier_hz, o2i_model="low")
     rays = tr38901.RaysGenerator(scenario)
     # Sionna 1.2.2 has -0.1481 for -1.1481.
     rays._ray_offsets = tf.constant(RAY_OFFSETS, tf.float32)
     return scenario, tr38901.LSPGenerator(scenario), rays
 
 
-def draw_sionna(deployment: Deployment, users: int, seed: int) -> tuple[Any, Any, Any]:
+def draw_sionna(channel: RaySettings, carrier_hz: float, users: int, seed: int) -> tuple[Any, Any, Any]:
     """Sionna's scenario, large-scale parameters and rays. Its global generator is left as it was found."""
-    channel = deployment.channel
-    scenario, draw_lsp, draw_rays = _generators(1e9 * deployment.carrier.downlink_ghz, channel.line_of_sight)
+    scenario, draw_lsp, draw_rays = _generators(channel.model, carrier_hz, channel.line_of_sight)
     state = config.tf_rng.state.numpy()
     config.tf_rng.reset_from_seed(seed)
     try:
         # One UE per batch entry: UEs within an entry would share their cluster signs and ray coupling.
-        topology = gen_single_sector_topology(
-            users, 1, "uma", isd=channel.site_distance_m, indoor_probability=channel.indoor_fraction, precision="single"
-        )
+        layout = {"isd": channel.site_distance_m, "indoor_probability": channel.indoor_fraction}
+        topology = gen_single_sector_topology(users, 1, channel.model, precision="single", **layout)
         scenario.set_topology(*topology, los=channel.line_of_sight)
         draw_lsp.topology_updated_callback()
         draw_rays.topology_updated_callback()
@@ -81,8 +94,8 @@ def draw_sionna(deployment: Deployment, users: int, seed: int) -> tuple[Any, Any
         config.tf_rng.reset(state)
 
 
-def draw_uma(deployment: Deployment, users: int, rng: np.random.Generator) -> Rays:
-    return as_rays(*draw_sionna(deployment, users, int(rng.integers(2**63))), rng)
+def draw_system_level(channel: RaySettings, carrier_hz: float, users: int, rng: np.random.Generator) -> Rays:
+    return as_rays(*draw_sionna(channel, carrier_hz, users, int(rng.integers(2**63))), rng)
 
 
 def as_rays(scenario: Any, lsp: Any, drawn: Any, rng: np.random.Generator) -> Rays:
@@ -94,19 +107,22 @@ def as_rays(scenario: Any, lsp: Any, drawn: Any, rng: np.random.Generator) -> Ra
     powers, los = per_user(drawn.powers), per_user(scenario.los)
     users, user = len(los), np.arange(len(los))[:, None]
     k_factor = np.where(los, per_user(lsp.k_factor), 0)
-    clusters = np.argsort(-powers, axis=1, kind="stable")[:, [0, 0, 0, 1, 1, 1, *range(2, _PATHS - 4)]]
+    by_power = [0, 0, 0, 1, 1, 1, *range(2, powers.shape[1])]
+    # The line of sight takes the last path. In RMa, LOS users fill every cluster, so they need one path more.
+    paths = max(len(by_power), int(scenario.num_clusters_los) + 5)
+    clusters = np.argsort(-powers, axis=1, kind="stable")[:, (by_power + by_power[-1:])[:paths]]
 
-    members = np.ones((_PATHS, len(RAY_OFFSETS)), np.float32)
+    members = np.ones((paths, len(RAY_OFFSETS)), np.float32)
+    members[len(by_power) :] = 0
     members[:6] = np.tile(np.arange(3)[:, None] == _SUBCLUSTER_OF_RAY, (2, 1))
     ray_powers = (powers[user, clusters] / (len(RAY_OFFSETS) * (1 + k_factor[:, None])))[..., None] * members
     delays_s = per_user(drawn.delays)[user, clusters].astype(float)
     delays_s[:, :6] += 1e-9 * per_user(scenario.get_param("cDS"))[:, None] * np.tile(_SUBCLUSTER_DELAYS, 2)
     # Sionna parks unused clusters at about one second.
-    delays_s[powers[user, clusters] == 0] = 0
+    delays_s[~ray_powers.any(axis=-1)] = 0
     angles = {name: per_user(getattr(drawn, name))[user, clusters] for name in ("aod", "zod", "aoa", "zoa")}
 
-    # LOS users have 12 clusters, so their last path is free.
-    direct = np.zeros((users, _PATHS), bool)
+    direct = np.zeros((users, paths), bool)
     direct[los, -1] = True
     ray_powers[los, -1, 0] = (k_factor / (1 + k_factor))[los]
     for name, values in angles.items():

@@ -1,4 +1,4 @@
-"""UMa against TR 38.901's tables and Sionna's own generator, and each of Sionna's defects."""
+"""UMa, UMi and RMa against TR 38.901's tables and Sionna's own generator, and each of Sionna's defects."""
 
 import numpy as np
 import pytest
@@ -7,14 +7,16 @@ from sionna.phy import config
 from sionna.phy.channel import tr38901
 
 from csiloop.sim.channels.paths import Paths, rms_delay_spread
-from csiloop.sim.channels.settings import Deployment
+from csiloop.sim.channels.settings import Deployment, GnbSettings, RaySettings
 from csiloop.sim.channels.source import open_channels
-from csiloop.sim.channels.synthesis import link_paths, path_gains
-from csiloop.sim.channels.uma import as_rays, draw_sionna, draw_uma
+from csiloop.sim.channels.synthesis import Arrays, link_paths, path_gains
+from csiloop.sim.channels.system_level import as_rays, draw_sionna, draw_system_level
+
+ARRAYS = Arrays(GnbSettings(), 1, 2.14e9)
 
 
 def draw(users, **channel):
-    return draw_uma(Deployment(channel=channel), users, np.random.default_rng(0))
+    return draw_system_level(RaySettings(**channel), 2.14e9, users, np.random.default_rng(0))
 
 
 def circular_spread_deg(angles, powers):
@@ -23,14 +25,14 @@ def circular_spread_deg(angles, powers):
     return np.degrees(np.sqrt(-2 * np.log(mean)))
 
 
-@pytest.mark.parametrize(("polarizations", "antennas", "carrier_hz"), [(2, 4, 1.95e9), (1, 2, 2.14e9)])
-def test_gains_equal_sionnas_for_the_same_rays_and_phases(polarizations, antennas, carrier_hz):
-    deployment = Deployment(
-        channel={"speed_kmh": 72, "indoor_fraction": 0.2, "site_distance_m": 200},
-        gnb={"rows": 2, "columns": 3, "polarizations": polarizations},
-        ue={"antennas": antennas},
-    )
-    scenario, lsp, drawn = draw_sionna(deployment, 12, seed=3)
+@pytest.mark.parametrize(
+    ("model", "polarizations", "antennas", "carrier_hz"),
+    [("uma", 2, 4, 1.95e9), ("uma", 1, 2, 2.14e9), ("umi", 2, 4, 1.95e9), ("rma", 2, 4, 1.95e9)],
+)
+def test_gains_equal_sionnas_for_the_same_rays_and_phases(model, polarizations, antennas, carrier_hz):
+    arrays = Arrays(GnbSettings(rows=2, columns=3, polarizations=polarizations), antennas, 2.14e9)
+    channel = RaySettings(model=model, indoor_fraction=0.2, site_distance_m=200)
+    scenario, lsp, drawn = draw_sionna(channel, 2.14e9, 12, seed=3)
     rays = as_rays(scenario, lsp, drawn, np.random.default_rng(0))
     assert 0 < rays.direct.sum() < 12
     dual = polarizations == 2
@@ -53,7 +55,7 @@ def test_gains_equal_sionnas_for_the_same_rays_and_phases(polarizations, antenna
     theirs = Paths(gains.numpy()[:, 0, 0].transpose(0, 4, 2, 3, 1), delays_s.numpy()[:, 0, 0].astype(float))
 
     phases = np.moveaxis(phases.numpy()[:, 0, 0][np.arange(12)[:, None], rays.clusters], -1, 0)
-    ours = Paths(path_gains(rays, phases, deployment, carrier_hz, times_s.numpy()), rays.delays_s)
+    ours = Paths(path_gains(rays, phases, arrays, carrier_hz, 20 * times_s.numpy()), rays.delays_s)
     tones = np.arange(0, 600, 7)
     np.testing.assert_allclose(ours.response(15e3, tones), theirs.response(15e3, tones), atol=5e-3)
 
@@ -64,6 +66,11 @@ def test_gains_equal_sionnas_for_the_same_rays_and_phases(polarizations, antenna
         ({"line_of_sight": False}, -6.439, 0.39, 1.411, 1.870),
         ({"line_of_sight": True}, -7.030, 0.66, 1.147, None),
         ({"indoor_fraction": 1}, -6.62, 0.32, 1.25, 1.76),
+        # The same table at 2.14 GHz.
+        ({"model": "umi", "line_of_sight": False}, -6.949, 0.360, 1.416, 1.770),
+        ({"model": "umi", "line_of_sight": True}, -7.259, 0.38, 1.185, None),
+        ({"model": "rma", "line_of_sight": False}, -7.43, 0.48, 0.95, 1.52),
+        ({"model": "rma", "line_of_sight": True}, -7.49, 0.55, 0.90, None),
     ],
 )
 def test_spreads_follow_tr_38901(channel, log_delay, sigma_delay, log_departure, log_arrival):
@@ -85,16 +92,26 @@ def test_the_los_ray_arrives_from_the_gnb():
     np.testing.assert_allclose(rays.zoa[:, -1, 0], np.pi - rays.zod[:, -1, 0], atol=1e-5)
 
 
-def test_distance_counts_the_height():
-    rays = draw(50, line_of_sight=True)
-    np.testing.assert_allclose(rays.distance_m * -np.cos(rays.zod[:, -1, 0]), 25 - 1.5, rtol=1e-3)
+@pytest.mark.parametrize(("model", "height_m", "sites_m"), [("uma", 25, 500), ("umi", 10, 200), ("rma", 35, 5000)])
+def test_each_model_has_its_cell_and_distance_counts_the_height(model, height_m, sites_m):
+    rays = draw(200, model=model, line_of_sight=True)
+    np.testing.assert_allclose(rays.distance_m * -np.cos(rays.zod[:, -1, 0]), height_m - 1.5, rtol=1e-3)
+    assert rays.distance_m.max() == pytest.approx(sites_m / 3**0.5, rel=0.1)
+    np.testing.assert_allclose(rays.powers.sum(axis=(1, 2)), 1, rtol=1e-5)
+
+
+def test_rmas_zenith_offset_is_in_degrees():
+    scenario = draw_sionna(RaySettings(model="rma", line_of_sight=False, site_distance_m=200), 2.14e9, 9, seed=0)[0]
+    distance_m = scenario.distance_2d.numpy()
+    expected = np.degrees(np.arctan(31.5 / distance_m) - np.arctan(33.5 / distance_m))
+    np.testing.assert_allclose(scenario.zod_offset, expected, rtol=1e-3)
 
 
 @pytest.mark.parametrize(("link", "carrier_hz"), [("downlink", 2.14e9), ("uplink", 1.95e9)])
 def test_a_receding_ue_lowers_the_los_frequency_on_both_links(link, carrier_hz):
     rays = draw(20, line_of_sight=True)
     rays = rays._replace(heading=rays.aod[:, -1, 0])
-    gains = link_paths(rays, Deployment(channel={"speed_kmh": 36}), link, np.array([0, 1e-3])).gains[:, :, 0, 0, -1]
+    gains = link_paths(rays, ARRAYS, link, carrier_hz, np.array([0, 10e-3])).gains[:, :, 0, 0, -1]
     doppler_hz = np.angle(gains[:, 1] / gains[:, 0]) / (2 * np.pi * 1e-3)
     np.testing.assert_allclose(doppler_hz, -10 * np.sin(rays.zod[:, -1, 0]) * carrier_hz / 299_792_458, rtol=1e-3)
 
@@ -102,7 +119,7 @@ def test_a_receding_ue_lowers_the_los_frequency_on_both_links(link, carrier_hz):
 def test_the_los_phase_lags_with_distance():
     rays = draw(5, line_of_sight=True)
     farther = rays._replace(distance_m=rays.distance_m + 299_792_458 / 2.14e9 / 4)
-    near, far = (link_paths(r, Deployment(), "downlink", np.zeros(1)).gains[..., -1] for r in (rays, farther))
+    near, far = (link_paths(r, ARRAYS, "downlink", 2.14e9, np.zeros(1)).gains[..., -1] for r in (rays, farther))
     np.testing.assert_allclose(far, -1j * near, atol=1e-4)
 
 
@@ -141,7 +158,7 @@ def test_sionnas_generator_is_left_alone():
 
 @pytest.mark.parametrize("name", ["muDS", "cDS", "rTau", "corrDistASD"])
 def test_looked_up_parameters_are_sionnas(name):
-    scenario = draw_sionna(Deployment(channel={"indoor_fraction": 0.3, "site_distance_m": 200}), 30, seed=0)[0]
+    scenario = draw_sionna(RaySettings(indoor_fraction=0.3, site_distance_m=200), 2.14e9, 30, seed=0)[0]
     theirs = tr38901.UMaScenario.get_param(scenario, name).numpy()
     assert len(np.unique(theirs)) > 1
     np.testing.assert_array_equal(scenario.get_param(name), theirs)
