@@ -6,17 +6,17 @@ import numpy as np
 
 from csiloop.components.core.arrays import adjoint
 
+from ..phy.dmrs import assign_ports
 from ..phy.mmse import loaded_inverse, sinrs
 from ..phy.precoding import unit_rows
 from ..phy.shannon import shannon_rate, shannon_sinr_db
-from ..settings import DMRS_PORTS
 
-# Judging more PRGs than this changes little, and per-subcarrier precoding has hundreds.
+# The scheduler samples at most this many PRGs. More change little, and per-subcarrier precoding has hundreds.
 _PRGS_JUDGED = 16
 
 
 class Schedule(NamedTuple):
-    """Who is served when at most n users may be, all [occasion, n], in the order picked.
+    """The users served under a limit of n, in the order picked. Each array is [occasion, n].
 
     `users` number the group's members. A place left empty has rank 0. `sinr_db` is what the gNB expects per layer.
     """
@@ -29,12 +29,12 @@ class Schedule(NamedTuple):
 def greedy_schedules(modes: np.ndarray, ranks: np.ndarray, gains: np.ndarray, first: np.ndarray) -> list[Schedule]:
     """The schedules of up to 1, 2, ... users, for `modes` [occasion, user, prg, mode, port].
 
-    `ranks` and `gains` are [occasion, user]. It is the turn of user `first` [occasion]. Whoever raises the expected
-    sum rate most joins next, while anyone raises it and DM-RS ports remain.
+    `ranks` and `gains` are [occasion, user]. User `first` [occasion] is always served. The user who raises the
+    expected sum rate most joins next, as long as one raises it and legal DM-RS ports remain.
     """
     occasions, users, prgs, _, ports = modes.shape
     layers, everyone = ranks.max(), np.arange(occasions)[:, None]
-    # Only directions and the CQI are used, because that much is in every kind of report.
+    # Only directions and the CQI are used, because every kind of report holds those.
     rows = unit_rows(modes[:, :, :: -(-prgs // _PRGS_JUDGED), :layers])
     rows = rows * np.sqrt(gains[..., None] * (np.arange(layers) < ranks[..., None]))[:, :, None, :, None]
     rows = rows.swapaxes(1, 2).reshape(occasions, -1, users * layers, ports)
@@ -58,7 +58,9 @@ def greedy_schedules(modes: np.ndarray, ranks: np.ndarray, gains: np.ndarray, fi
         options = [(waiting[:, 0], np.zeros(occasions, int))]
         for candidate in waiting.T:
             rank = ranks[everyone[:, 0], candidate]
-            options.append((candidate, np.where(sent.sum(axis=1) + rank <= DMRS_PORTS, rank, 0)))
+            together = np.column_stack([sent, rank]).tolist()
+            fits = [bool(assign_ports(tuple(sorted(filter(None, some), reverse=True)))) for some in together]
+            options.append((candidate, np.where(fits, rank, 0)))
         tried = [(np.column_stack([picked, user]), np.column_stack([sent, rank])) for user, rank in options]
         picks, sents = map(np.stack, zip(*tried, strict=True))
         outcomes = np.stack([np.pad(rates, [(0, 0), (0, 1)]), *(layer_rates(*option) for option in tried[1:])])

@@ -22,24 +22,52 @@ PAIR_STEP = 2 * _GROUPS
 _SPREADS = PREFIX_FRACTION * 2.0 ** np.arange(-9, 0.1, 0.5)
 # A wideband PRG is filtered in pieces of eight resource blocks.
 _WIDEST_FILTER = 96
+# The port sets of TS 38.212 Table 7.3.1.2.2-2 that leave room for other users, by rank. Those that need no frequency
+# cover come first, since a frequency-selective channel leaks between the two ports of such a cover.
+_SHARED_PORTS: dict[int, list[tuple[int, ...]]] = {
+    1: [(0,), (2,), (4,), (6,), (1,), (3,), (5,), (7,)],
+    2: [(0, 4), (2, 6), (0, 1), (2, 3), (4, 5), (6, 7)],
+    3: [(0, 1, 4), (2, 3, 6)],
+    4: [(0, 1, 4, 5), (2, 3, 6, 7)],
+}
+
+
+@functools.cache
+def assign_ports(ranks: tuple[int, ...]) -> tuple[tuple[int, ...], ...]:
+    """Legal DM-RS ports for each of the users served together at these ranks. It is empty if there are none."""
+    if sum(ranks) > DMRS_PORTS:
+        return ()
+    if ranks == (4,):
+        # This set tells the UE that it is alone.
+        return ((0, 2, 4, 6),)
+
+    def search(chosen: tuple[tuple[int, ...], ...]) -> tuple[tuple[int, ...], ...]:
+        if len(chosen) == len(ranks):
+            return chosen
+        rank, taken = ranks[len(chosen)], {port for ports in chosen for port in ports}
+        # Three or four users of rank 2 cannot all avoid the frequency cover, so each gets the two ports of one.
+        options = _SHARED_PORTS[rank][2 if rank == 2 and ranks.count(2) > 2 else 0 :]
+        return next(filter(None, (search((*chosen, ports)) for ports in options if taken.isdisjoint(ports))), ())
+
+    return search(())
 
 
 @functools.cache
 def port_patterns(band: int) -> np.ndarray:
-    """What each port sends before the common sequence, [port, symbol, subcarrier]; frequency covers are used last."""
+    """The covers of TS 38.211 Table 7.4.1.1.2-1 for ports 1000 to 1007, [port, symbol, subcarrier]."""
     port, symbol, subcarrier = np.ogrid[:DMRS_PORTS, :DMRS_SYMBOLS, :band]
-    cover = (-1) ** (port // _GROUPS % 2 * symbol + port // (DMRS_SYMBOLS * _GROUPS) * (subcarrier // _GROUPS))
-    return (np.sqrt(_GROUPS) * cover * (subcarrier % _GROUPS == port % _GROUPS)).astype(np.float32)
+    cover = (-1) ** (port // 4 * symbol + port % 2 * (subcarrier // _GROUPS))
+    return (np.sqrt(_GROUPS) * cover * (subcarrier % _GROUPS == port // 2 % _GROUPS)).astype(np.float32)
 
 
 def estimate_channel(received: np.ndarray, port: int, width: int, noise_var: float) -> tuple[np.ndarray, float]:
     """One port's channel [rx, subcarrier] in PRGs of `width` subcarriers, and the variance of its error.
 
-    `received` [rx, symbol, subcarrier] has had the sequence removed. The UE knows its noise level. It takes the mean
-    delay from the DM-RS, and then the filter that promises the least error on them.
+    `received` [rx, symbol, subcarrier] has had the sequence removed. The UE knows its noise level. It removes the mean
+    delay that the DM-RS show, and then applies the Wiener filter with the lowest estimated error on them.
     """
     rx, _, band = received.shape
-    group, width, noise_var = port % _GROUPS, min(width, _WIDEST_FILTER), noise_var / _SPREADING_GAIN
+    group, width, noise_var = port // 2 % _GROUPS, min(width, _WIDEST_FILTER), noise_var / _SPREADING_GAIN
     matched = (received * port_patterns(band)[port]).sum(axis=1) / _SPREADING_GAIN
 
     def despread(tones: np.ndarray) -> np.ndarray:
@@ -72,7 +100,7 @@ def _whole_prgs(pairs: np.ndarray, width: int) -> np.ndarray:
 
 
 def _turn(pairs: np.ndarray) -> np.ndarray:
-    """The mean phase step between pairs, read so that three quarters of its range are positive delays."""
+    """The mean phase step from pair to pair, within −3π/2 to π/2, since most delays are positive."""
     return np.angle(1j * np.vecdot(pairs[..., :-1], pairs[..., 1:]).sum(axis=-1)) - np.pi / 2
 
 

@@ -17,7 +17,7 @@ from .precoding import in_blocks
 from .qam import demodulate, modulate
 from .transport import transport_format
 
-# The tables see three evenly spaced subcarriers of each resource block, as DM-RS do.
+# The BLER tables sample three evenly spaced subcarriers of each resource block, one for each DM-RS pair.
 TONE_STEP = dmrs.PAIR_STEP
 TABLE_TONES = slice(TONE_STEP // 2, None, TONE_STEP)
 # The UE measures interference over two resource blocks, which never straddle a PRG's edge.
@@ -45,14 +45,15 @@ def send_slot(
     users, rx, *_, band = arrived.shape
     symbols = link.data_symbols
     formats = [transport_format(int(m), symbols * band, int(rank)) for m, rank in zip(mcs, ranks, strict=True)]
-    ports = np.split(np.arange(sum(ranks)), np.cumsum(ranks)[:-1])
+    layers = np.split(np.arange(sum(ranks)), np.cumsum(ranks)[:-1])
+    ports = np.concatenate(dmrs.assign_ports(tuple(map(int, ranks))))
     sequence = phasor((np.pi / 2 * (rngs[0].integers(4, size=(DMRS_SYMBOLS, band)) + 0.5)).astype(np.float32))
 
     grid = np.empty((sum(ranks), DMRS_SYMBOLS + symbols, band), np.complex64)
-    grid[:, :DMRS_SYMBOLS] = dmrs.port_patterns(band)[: len(grid)] * sequence
+    grid[:, :DMRS_SYMBOLS] = dmrs.port_patterns(band)[ports] * sequence
     payloads: list[int] = []
     scramblers: list[np.ndarray] = []
-    for code, own, rng in zip(formats, ports, rngs, strict=True):
+    for code, own, rng in zip(formats, layers, rngs, strict=True):
         payloads.append(int(rng.integers(len(code.codewords))))
         scramblers.append(rng.integers(2, size=(len(code.codewords[0]),), dtype=np.bool_))
         data = modulate(code.codewords[payloads[-1]] ^ scramblers[-1], code.bits_per_symbol)
@@ -60,7 +61,7 @@ def send_slot(
 
     channels = arrived[:, :, np.arange(arrived.shape[3]) < ranks[:, None]]
     decoded = np.empty(users, bool)
-    for user, (code, own, noise_var) in enumerate(zip(formats, ports, map(float, noise_vars), strict=True)):
+    for user, (code, own, noise_var) in enumerate(zip(formats, layers, map(float, noise_vars), strict=True)):
         received = product(channels[user][:, :, None], grid[:, None])[:, 0]
         received += complex_normal(rngs[user], (rx, *grid.shape[1:])) * noise_var**0.5
         if _knows_channel(link):
@@ -69,7 +70,7 @@ def send_slot(
             channel, precision = channels[user][:, own], noise_precision(leak, noise_var)
         else:
             pilots = received[:, :DMRS_SYMBOLS] * sequence.conj()
-            channel, precision = _estimate(pilots, own, link.prg_subcarriers(band), noise_var)
+            channel, precision = _estimate(pilots, ports[own], link.prg_subcarriers(band), noise_var)
         llrs = demodulate(*_equalize(received[:, DMRS_SYMBOLS:], channel, precision), code.bits_per_symbol)
         llrs *= 1 - 2 * scramblers[user].view(np.int8)
         decoded[user] = code.delivers(llrs, payloads[user])
@@ -77,7 +78,7 @@ def send_slot(
 
 
 def _estimate(pilots: np.ndarray, ports: np.ndarray, width: int, noise_var: float) -> tuple[np.ndarray, np.ndarray]:
-    """The channel [rx, layer, subcarrier], and the inverse covariance of all else, [rx, rx, subcarrier]."""
+    """The channel [rx, layer, subcarrier], and the inverse covariance of noise and interference [rx, rx, ...]."""
     band = pilots.shape[-1]
     estimates, errors = zip(*(dmrs.estimate_channel(pilots, port, width, noise_var) for port in ports), strict=True)
     channel = np.stack(estimates, axis=1)

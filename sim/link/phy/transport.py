@@ -13,7 +13,7 @@ from ...core.seeding import stream
 from .ldpc import Graph, decodes
 
 MCS_COUNT = 28
-# Payloads encoded per format. Fresh scrambling makes every transmission's bits independent and uniform.
+# Only this many payloads are encoded for each format. Fresh scrambling makes every transmission's bits independent.
 _PAYLOADS = 2
 _MAX_LLR = 20
 
@@ -30,13 +30,24 @@ class BlockSizes(NamedTuple):
 
 @functools.cache
 def block_sizes(symbols: int) -> BlockSizes:
-    """For `symbols` QAM symbols, over all layers."""
+    """The transport blocks that fit in `symbols` QAM symbols, counted over all layers."""
     load_keras()
     from sionna.phy.nr.utils import calculate_tb_size, decode_mcs_index
 
     order, rate = decode_mcs_index(np.arange(MCS_COUNT), table_index=2, is_pusch=False)
-    sizes = calculate_tb_size(order, rate, num_coded_bits=symbols * order, return_cw_length=False)
+    coded_bits = symbols * order.numpy().astype(int)
+    target = [_quantized_info_bits(bits) for bits in coded_bits * rate.numpy().astype(float)]
+    options = {"target_tb_size": np.array(target), "return_cw_length": False, "precision": "double"}
+    sizes = calculate_tb_size(order, rate, num_coded_bits=coded_bits, **options)
     return BlockSizes(*(part.numpy() for part in (order, rate, *sizes[:3])))
+
+
+def _quantized_info_bits(info_bits: float) -> float:
+    """Rounds N_info as TS 38.214 5.1.3.2 does, with ties upwards. Sionna 1.2.2 would round them to even."""
+    if info_bits <= 3824:
+        return info_bits
+    step = 2 ** (int(info_bits - 24).bit_length() - 6)
+    return 24 + max(3840, step * ((info_bits - 24 + step / 2) // step))
 
 
 class TransportFormat:

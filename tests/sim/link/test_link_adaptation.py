@@ -53,6 +53,9 @@ def test_the_scheduler_falls_back_to_the_user_whose_turn_it_is():
 
 def test_the_scheduler_stays_within_the_dmrs_ports():
     assert schedule(np.eye(12).reshape(4, 3, 12), rank=3).ranks.tolist() == [[3, 3, 0, 0]]
+    # Eight layers as 3 + 3 + 2 have no legal ports, and as 3 + 3 + 1 + 1 they have.
+    modes, ranks = np.eye(15, dtype=np.complex64).reshape(1, 5, 1, 3, 15), np.array([[3, 3, 2, 1, 1]])
+    assert greedy_schedules(modes, ranks, np.full((1, 5), 1e4), np.array([0]))[-1].ranks.tolist() == [[3, 3, 1, 1, 0]]
 
 
 @pytest.mark.parametrize("target", [0.02, 0.1, 0.3])

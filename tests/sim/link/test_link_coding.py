@@ -1,5 +1,8 @@
 """QAM, transport blocks, the decoder and the BLER tables, against Sionna's blocks."""
 
+import math
+from fractions import Fraction
+
 import numpy as np
 import pytest
 from scipy.special import ndtri
@@ -37,6 +40,25 @@ def test_qam_equals_sionnas(order):
     expected = -Demapper("app", "qam", order)(received[None], noise_vars[None]).numpy()[0]
     llrs = demodulate(received, 1 / noise_vars, order)
     np.testing.assert_allclose(llrs.clip(-20, 20), expected.clip(-20, 20), atol=2e-3)
+
+
+@pytest.mark.parametrize(
+    ("mcs", "symbols", "bits"),
+    [(5, 64512, 96264), (6, 3072, 5248), (8, 153600, 335976), (24, 143388, 934152), (5, 6240, 9224)],
+)
+def test_ties_in_the_block_size_round_up(mcs, symbols, bits):
+    assert block_sizes(symbols).payload_bits[mcs] == bits
+
+
+def test_large_block_sizes_follow_ts_38214_in_exact_arithmetic():
+    for symbols in 12 * np.random.default_rng(0).integers(20, 12 * 275 * 4, 20):
+        sizes = block_sizes(int(symbols))
+        for order, rate, bits in zip(*(part.tolist() for part in sizes[:3]), strict=True):
+            if (info := Fraction(rate) * order * int(symbols)) > 3824:
+                step = 2 ** (math.floor(math.log2(info - 24)) - 5)
+                info = max(3840, step * math.floor((info - 24) / step + Fraction(1, 2)))
+                blocks = math.ceil((info + 24) / (3816 if rate <= 0.25 else 8424)) if rate <= 0.25 or info > 8424 else 1
+                assert bits == 8 * blocks * math.ceil((info + 24) / (8 * blocks)) - 24
 
 
 @pytest.mark.parametrize(("mcs", "elements", "layers"), [(3, 240, 1), (13, 1430, 1), (27, 1201, 2)])

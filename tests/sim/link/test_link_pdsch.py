@@ -1,8 +1,11 @@
 """DM-RS, the receiver and the true channel, against closed forms and Sionna's equaliser."""
 
+import itertools
+
 import numpy as np
 import pytest
 from sionna.phy.mimo import lmmse_equalizer
+from sionna.phy.nr import PUSCHDMRSConfig
 
 from csiloop.components import Panel
 from csiloop.sim.channels.paths import PathChannels, Paths
@@ -59,7 +62,44 @@ def test_the_dmrs_ports_are_orthogonal_and_keep_the_symbols_power():
     np.testing.assert_allclose(patterns @ patterns.T, 24 * np.eye(8), atol=1e-5)
 
 
-@pytest.mark.parametrize("port", [0, 3, 5])
+def test_the_dmrs_ports_are_sionnas():
+    # The uplink's type 1 has the same table.
+    config = PUSCHDMRSConfig(config_type=1, length=2)
+    for port, pattern in enumerate(dmrs.port_patterns(4)):
+        config.dmrs_port_set = [port]
+        expected = np.zeros((2, 4))
+        expected[:, config.deltas[0] :: 2] = 2**0.5 * np.outer(config.w_t, config.w_f)
+        np.testing.assert_allclose(pattern, expected, atol=1e-6)
+
+
+def test_users_served_together_get_ports_that_ts_38212_allows():
+    legal = {(port,) for port in range(8)} | {(0, 1), (2, 3), (4, 5), (6, 7), (0, 4), (2, 6)}
+    legal |= {(0, 1, 4), (2, 3, 6), (0, 1, 4, 5), (2, 3, 6, 7)}
+    for users in range(2, 9):
+        for ranks in (ranks for ranks in itertools.product(range(1, 5), repeat=users) if sum(ranks) <= 8):
+            ports = dmrs.assign_ports(ranks)
+            # Two users of rank 3 leave one port in each CDM group.
+            assert tuple(map(len, ports)) == (() if sorted(ranks) == [2, 3, 3] else ranks)
+            assert set(ports) <= legal and len(set(sum(ports, ()))) == len(sum(ports, ()))
+    assert dmrs.assign_ports((2, 2)) == ((0, 4), (2, 6))
+    assert dmrs.assign_ports((2, 2, 2, 2)) == ((0, 1), (2, 3), (4, 5), (6, 7))
+    assert dmrs.assign_ports((4, 4, 1)) == ()
+
+
+@pytest.mark.parametrize("ranks", [(2, 2), (1, 3, 2), (2, 2, 2, 2), (4,)])
+def test_every_user_decodes_its_own_layers_from_its_own_ports(monkeypatch, ranks):
+    rng, users, used, estimate = np.random.default_rng(0), len(ranks), [], dmrs.estimate_channel
+    monkeypatch.setattr(dmrs, "estimate_channel", lambda *args: used.append(args[1]) or estimate(*args))
+    arrived = np.zeros((users, 4, users, 4, BAND), np.complex64)
+    for user in range(users):
+        arrived[user, :, user] = np.linalg.qr(complex_normal(rng, (4, 4)))[0][..., None]
+    decoded = pdsch.send_slot(
+        arrived, np.array(ranks), [9] * users, np.full(users, 0.01), LinkSettings(), [rng] * users
+    )
+    assert decoded.all() and tuple(used) == sum(dmrs.assign_ports(ranks), ())
+
+
+@pytest.mark.parametrize("port", [0, 3, 6])
 @pytest.mark.parametrize("width", [24, 48])
 def test_estimates_stay_inside_each_prg_and_have_the_expected_error(port, width):
     rng, band, noise_var = np.random.default_rng(port), 12 * 101, 0.01
