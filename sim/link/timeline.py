@@ -15,8 +15,8 @@ from .settings import SUBCARRIERS_PER_RB, LinkSettings
 class Timeline:
     """Each snapshot stands for one PDSCH slot. `reports` and `delay` count snapshots.
 
-    `subcarriers` are those of the whole resource blocks, and `data_elements` is what one layer has of them in a slot.
-    `slots_per_s` is the slot rate, less the share of the data elements that CSI-RS takes.
+    `subcarriers` counts those in whole resource blocks. `data_elements` is the data resource elements of one layer in
+    one slot. `slots_per_s` is the slot rate, less the share of the data elements that CSI-RS takes.
     """
 
     reports: range

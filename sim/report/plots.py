@@ -191,7 +191,7 @@ def _lines(ax: Axes, frame: pd.DataFrame, styles: Styles, log_y: bool) -> dict[s
         if points.empty:
             continue
         if points["x"].isna().all():
-            # What was not measured on an axis of costs has no level to show either.
+            # A series whose cost is unknown has no place on an axis of costs.
             handles |= {} if points["x_key"].iloc[0] in METRICS else {label: _level(ax, points, style)}
             continue
         handles[label] = ax.plot(points["x"], points["value"], **style)[0]

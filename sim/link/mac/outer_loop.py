@@ -1,31 +1,33 @@
 """Link adaptation: the MCS from the expected SINR plus an offset that ACKs raise and NACKs lower."""
 
-import numba
 import numpy as np
+
+from csiloop.components.core.compiled import compiled
 
 _STEP_DOWN_DB = 0.5
 _MAX_OFFSET_DB = 30.0
-# Transmissions to settle in, and then to count. At a 10 % target the offset can climb its whole range in as many.
+# The loop settles over this many transmissions, and as many are then counted. That is enough for the offset to climb
+# from 0 to its maximum at a 10 % target.
 TRANSMISSIONS = 600
 
 
-@numba.njit(cache=True)
+@compiled()
 def choose_mcs(margins_db: np.ndarray, offset_db: float) -> int:
-    """The highest MCS whose margin [mcs], expected less needed SINR, the offset leaves positive; else MCS 0."""
+    """The highest MCS whose margin plus the offset is positive, or 0. A margin is expected less needed SINR, [mcs]."""
     mcs = len(margins_db) - 1
     while mcs > 0 and margins_db[mcs] + offset_db < 0:
         mcs -= 1
     return mcs
 
 
-@numba.njit(cache=True)
+@compiled()
 def next_offset(offset_db: float, acknowledged: bool, target_bler: float) -> float:
-    """The steps cancel when `target_bler` of the blocks are lost."""
+    """The offset after an ACK or a NACK. Steps up and down balance when `target_bler` of the blocks are lost."""
     step_db = _STEP_DOWN_DB * target_bler / (1 - target_bler) if acknowledged else -_STEP_DOWN_DB
     return min(max(offset_db + step_db, -_MAX_OFFSET_DB), _MAX_OFFSET_DB)
 
 
-@numba.njit(cache=True)
+@compiled()
 def settled_choices(
     margins_db: np.ndarray, blers: np.ndarray, draws: np.ndarray, target_bler: float
 ) -> tuple[np.ndarray, float]:

@@ -22,7 +22,7 @@ from .cqi import report_quality, reported_gains
 from .outer_loop import TRANSMISSIONS, choose_mcs, next_offset, settled_choices
 from .scheduler import Schedule, greedy_schedules
 
-# With the LDPC chain, each outer loop goes on from where the tables left it for this many slots before any count.
+# With the LDPC chain, each outer loop starts from the tables' offset, and settles for this many slots more.
 _LDPC_SETTLING_SLOTS = 40
 
 
@@ -49,7 +49,7 @@ class Delivery(NamedTuple):
 
 @dataclass
 class _Transmissions:
-    """What is sent under one limit on the users served, and how each MCS would fare.
+    """What is sent under one limit on the users served, and the BLER that each MCS would have.
 
     Arrays begin [group, report]. A place is a position in the schedule.
     """

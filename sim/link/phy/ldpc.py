@@ -9,6 +9,8 @@ from typing import NamedTuple
 import numba
 import numpy as np
 
+from csiloop.components.core.compiled import compiled
+
 ITERATIONS = 20
 _ONE = np.float32(1)
 # The largest float32 below 1 bounds a check's message at 16.6 nats, as in Sionna.
@@ -23,7 +25,7 @@ class Graph(NamedTuple):
     shifts: np.ndarray
 
 
-@numba.njit(cache=True, fastmath=True, error_model="numpy")
+@compiled(fastmath=True, error_model="numpy")
 def decodes(ratios: np.ndarray, sent: np.ndarray, graph: Graph) -> bool:
     """Whether channel `ratios` [column, lifting] lead to the bits `sent` [bit] within `ITERATIONS`.
 
@@ -31,7 +33,7 @@ def decodes(ratios: np.ndarray, sent: np.ndarray, graph: Graph) -> bool:
     """
     width, lifting = ratios.shape
     messages = np.ones((len(graph.columns), lifting), np.float32)
-    # Holding each column twice over turns a cyclic shift into a slice.
+    # Storing each column twice in a row turns a cyclic shift into a slice.
     beliefs = np.empty((width, 2 * lifting), np.float32)
     products = np.ones((width, 2 * lifting), np.float64)
     scratch = np.empty((2, np.diff(graph.starts).max() + 1, lifting), np.float32)

@@ -1,4 +1,4 @@
-"""From what the gNB holds to one precoder per PRG.
+"""Turns what the gNB knows of each user into one precoder per PRG.
 
 Either kind of report first becomes *modes*, [user, prg, mode, port]: rows M, strongest first, for which MᴴM is the
 user's covariance in that PRG as far as the gNB knows it. Their scale means nothing.
@@ -12,9 +12,10 @@ from csiloop.components.precoders import orthonormal_layers, right_singular_vect
 from ...core.seeding import complex_normal, stream
 from ..settings import SUBCARRIERS_PER_RB, LinkSettings
 
-# Neighbours averaged before a PRG's covariance is formed. Within the cyclic prefix a path barely turns across them.
+# This many adjacent subcarriers are averaged before a PRG's covariance is formed. The phase of a path within the
+# cyclic prefix barely changes across them.
 _AVERAGED_SUBCARRIERS = 4
-# Zero forcing is loaded this far below the signal, so that identical reports give a finite precoder.
+# Zero forcing is regularised as for this SNR, so that identical reports give a finite precoder.
 _MAX_GAIN = 1e6
 
 
@@ -41,7 +42,7 @@ def _channel_modes(channel: np.ndarray, width: int, count: int) -> np.ndarray:
     users, _, ports, _ = channel.shape
     channel = channel * (1 / rms(channel))
     if width >= SUBCARRIERS_PER_RB:
-        # Taking out the mean delay changes no covariance, and keeps late channels from cancelling in the average.
+        # The mean delay is removed first. That changes no covariance, and stops a late channel from averaging to zero.
         slope = np.angle(np.vecdot(channel[..., :-1], channel[..., 1:]).sum(axis=(1, 2)))
         turn = phasor(-slope[:, None] * np.arange(_AVERAGED_SUBCARRIERS, dtype=np.float32))
         channel = (in_blocks(channel, _AVERAGED_SUBCARRIERS) @ turn[:, None, None, :, None])[..., 0]
@@ -58,7 +59,7 @@ def _channel_modes(channel: np.ndarray, width: int, count: int) -> np.ndarray:
 
 
 def _precoder_modes(precoders: np.ndarray, subbands: np.ndarray, width: int) -> np.ndarray:
-    # Any gNB can orthogonalise for free, so no codec is credited for doing it.
+    # Every gNB can orthogonalise the layers, so all codecs get that gain alike.
     rows = orthonormal_layers(precoders).conj().transpose(0, 3, 1, 2)
     overlap = in_blocks(np.equal.outer(np.arange(rows.shape[1]), subbands), width).sum(axis=-1).T
     reach = (overlap > 0).sum(axis=1).max()
@@ -72,7 +73,7 @@ def _precoder_modes(precoders: np.ndarray, subbands: np.ndarray, width: int) -> 
 
 
 def random_modes(like: np.ndarray, seed: int, user_ids: np.ndarray, snapshot: int) -> np.ndarray:
-    """Isotropic modes with the shape of `like`, which owe nothing to the channel."""
+    """Isotropic modes with the shape of `like`, independent of the channel."""
     rngs = (stream(seed, "random precoder", user, snapshot) for user in user_ids)
     return np.stack([complex_normal(rng, like.shape[1:]) for rng in rngs])
 
