@@ -97,6 +97,7 @@ def _make(
 ) -> Any:
     check_limits(kind, name, options)
     from .core.learned import Learned
+    from .core.torch_modules import stored_variables
 
     cls: Any = method_class(kind, name)
     method = method_name(name)
@@ -123,10 +124,12 @@ def _make(
         misfits = [
             f"{key} {stored.fits.get(key)}, not {wanted[key]}" for key in wanted if stored.fits.get(key) != wanted[key]
         ]
-        if not misfits and [weight.shape for weight in stored.weights] != [w.shape for w in layer.network.weights]:
+        variables = [] if misfits else stored_variables(layer.network, len(stored.weights), source)
+        if not misfits and [weight.shape for weight in stored.weights] != [variable.shape for variable in variables]:
             misfits = ["a network of another size"]
         if not misfits:
-            layer.network.set_weights(stored.weights)
+            for variable, weight in zip(variables, stored.weights, strict=True):
+                variable.assign(weight)
             layer.mark_trained()
             layer.checkpoint = source
             return layer

@@ -1,6 +1,7 @@
 """What codecs and upsamplers share as Keras layers."""
 
 import inspect
+import sys
 from dataclasses import asdict
 from typing import Any, Self
 
@@ -11,6 +12,7 @@ from .arrays import Array
 from .errors import CsiloopError
 from .geometry import Panel
 from .grid import PilotGrid
+from .torch_modules import adapt_torch_modules
 
 
 class Component(keras.layers.Layer):
@@ -23,6 +25,11 @@ class Component(keras.layers.Layer):
 
     def __init_subclass__(cls) -> None:
         keras.saving.register_keras_serializable("csiloop")(cls)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if "torch" in sys.modules:
+            adapt_torch_modules(getattr(self, name))
 
     def build(self, *_shapes: Any) -> None:
         """Nothing to do: every weight is made in the constructor."""

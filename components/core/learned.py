@@ -38,14 +38,14 @@ class Learned:
 
     # Whether XLA speeds up a training step. On a CPU it slows convolutions down.
     compiles: ClassVar[bool] = False
-    # Where its weights were read from, which tells a study what users it has seen.
+    # The checkpoint that the weights came from. A study reads there which users they were trained on.
     checkpoint: str | Path | None = None
 
     def adopt(self: Any, network: keras.layers.Layer) -> None:
         """Takes a built layer as this component's network."""
         self.network = network
         if not hasattr(self, "trained"):
-            # A weight rather than an attribute, so that it is saved and lost together with the others.
+            # A weight rather than an attribute, so that Keras saves and loads it with the others.
             self.trained = self.add_weight(shape=(), initializer="zeros", trainable=False, name="trained")
 
     def fits(self) -> dict[str, Any]:
@@ -53,7 +53,7 @@ class Learned:
         return {}
 
     def training_inputs(self, example: Example, rng: np.random.Generator) -> dict[str, np.ndarray]:
-        """Everything that needs no gradient, in NumPy. Each array has the batch first and a fixed shape."""
+        """Prepares a batch for `training_loss`, in NumPy. Each array has the batch first and a fixed shape."""
         raise NotImplementedError
 
     def training_loss(self, inputs: dict[str, Array], training: bool) -> Array:

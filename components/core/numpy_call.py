@@ -1,4 +1,4 @@
-"""Calling a NumPy function on tensors, also from a back end's traced graph. No other file here names a back end."""
+"""Calling a NumPy function on tensors, also from a back end's traced graph."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
