@@ -7,10 +7,10 @@ import sys
 from pathlib import Path
 
 from csiloop.components import CsiloopError
+from csiloop.sim.core.files import write_file
 from csiloop.sim.report.layout import lay_out
 from csiloop.sim.report.plots import render
 from csiloop.sim.runner.csv_tables import to_csv
-from csiloop.sim.runner.results import write_file
 from csiloop.sim.scenario.figures import figures_of
 from csiloop.sim.scenario.loading import built_in_scenarios
 from csiloop.sim.study import run_study

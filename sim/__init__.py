@@ -15,14 +15,14 @@ if TYPE_CHECKING:
     from .channels.writing import seal_channel_file as seal_channel_file
     from .report.page import plot as plot
     from .runner.results import read_results as read_results
+    from .scenario.loading import Scenario as Scenario
     from .scenario.loading import load_scenario as load_scenario
-    from .scenario.schema import Scenario as Scenario
     from .study import run as run
     from .study import run_study as run_study
     from .training.api import train as train
 
 _MODULES = {
-    "Scenario": ".scenario.schema",
+    "Scenario": ".scenario.loading",
     "generate": ".channels.generating",
     "import_channels": ".channels.importing",
     "import_file": ".channels.importing",

@@ -16,13 +16,13 @@ from .runner.beam_delay import take_picture
 from .runner.cluster import dask_client, measure_on
 from .runner.csv_tables import to_csv
 from .runner.folder import RunFolder, claim
+from .runner.identity import StudyIdentity
 from .runner.plan import Plan
-from .runner.results import SCENARIO, Results, library_versions, parse_table, read_results, write_file
-from .runner.totals import Ledger
+from .runner.results import Results, library_versions, parse_table, read_results
+from .runner.totals import Totals
 from .scenario.figures import figures_of
-from .scenario.loading import ScenarioSource, load_scenario
-from .scenario.resolved import fingerprint, own_methods, resolved_toml
-from .scenario.schema import Scenario
+from .scenario.loading import Scenario, ScenarioSource, load_scenario
+from .scenario.resolved import resolved_toml
 from .scenario.sweeps import swept
 
 _log = logging.getLogger("csiloop")
@@ -59,77 +59,70 @@ def run_study(
         raise CsiloopError("give either a number of workers, 1 or more, or a scheduler")
     with _progress_bar() as bar:
         plan = Plan(scenario)
+        plan.note_long_delays()
         for note in plan.notes:
             _log.warning(note)
         if out is None:
             return _results(scenario, _measure(plan, None, workers, scheduler, bar)), None
 
-        cases = list(plan.cases)
-        # What a script's objects do cannot be told from any file, so their finished results are never reused.
-        reuse = not numbered and all(isinstance(method.name, str) for method in own_methods(cases))
-        with claim(Path(out), scenario, fingerprint(scenario, cases), reuse, numbered) as folder:
-            if folder.is_finished:
+        # No file tells all that a script's objects do, so their finished results are never reused.
+        methods = (method for point in plan.points for method in point.setup.methods.values())
+        reuse = not numbered and all(isinstance(method.name, str) for method in methods)
+        with claim(Path(out), scenario, StudyIdentity.of(scenario, plan), reuse, numbered) as folder:
+            if folder.work is None:
                 _log.warning(f"{folder.path} already holds the results of this study; nothing was run.")
                 return read_results(folder.path), folder.path
-            folder.write_record(library_versions(), plan.notes, finished=False)
             results = _results(scenario, _measure(plan, folder, workers, scheduler, bar))
             bar.update(bar.task_ids[0], description="Drawing")
-            _write(results, folder)
+            from .report.page import write_figures_and_report
+
+            folder.publish(results, write_figures_and_report)
         return results, folder.path
 
 
-def _measure(plan: Plan, folder: RunFolder | None, workers: int | None, scheduler: str | None, bar: Progress) -> Ledger:
-    ledger, task = Ledger(plan), bar.task_ids[0]
-    saved = {index for index in range(len(plan.blocks)) if folder and folder.has_block(index)}
+def _measure(plan: Plan, folder: RunFolder | None, workers: int | None, scheduler: str | None, bar: Progress) -> Totals:
+    totals, task = Totals(plan), bar.task_ids[0]
+    saved = folder.saved_blocks() if folder else set()
     if folder and saved:
         _log.warning(f"Going on with the run in {folder.path}: {len(saved)} of {len(plan.blocks)} blocks are done.")
     bar.update(task, description="Simulating", total=sum(len(block.jobs) for block in plan.blocks))
     missing = (block for index, block in enumerate(plan.blocks) if index not in saved)
     with ExitStack() as stack:
         if workers or scheduler:
-            fresh = measure_on(stack.enter_context(dask_client(workers, scheduler)), plan, missing, ledger.done)
+            fresh = measure_on(stack.enter_context(dask_client(workers, scheduler)), plan, missing, totals.done)
         else:
-            fresh = (plan.measure(block, ledger.done, lambda: bar.advance(task)) for block in missing)
+            fresh = (plan.measure(block, totals.done, lambda: bar.advance(task)) for block in missing)
         completed, last_told = 0, time.monotonic()
         for index, block in enumerate(plan.blocks):
             measured = folder.load_block(index) if folder and index in saved else next(fresh)
             if folder and index not in saved:
                 folder.save_block(index, measured)
-            ledger.add(block, measured)
+            totals.add(block, measured)
             completed += len(block.jobs)
             bar.update(task, completed=completed)
             if bar.disable and folder and time.monotonic() - last_told > _SECONDS_BETWEEN_LOG_LINES:
                 _log.warning(f"{index + 1} of {len(plan.blocks)} blocks are done.")
                 last_told = time.monotonic()
-    return ledger
+    return totals
 
 
-def _results(scenario: Scenario, ledger: Ledger) -> Results:
+def _results(scenario: Scenario, totals: Totals) -> Results:
     def as_written(table: pd.DataFrame) -> pd.DataFrame:
         return parse_table(to_csv(table), scenario)
 
-    keys, plan, versions = list(swept(scenario)), ledger.plan, library_versions()
+    keys, plan, versions = list(swept(scenario)), totals.plan, library_versions()
     figures = [figure for figure in figures_of(scenario) if figure.kind == "beam-delay"]
     pictures = {figure.name: picture for figure in figures if len(picture := take_picture(plan, figure))}
     header = "# Run with " + ", ".join(f"{name} {version}" for name, version in versions.items()) + "\n"
     return Results(
         scenario,
         header + resolved_toml(scenario),
-        as_written(ledger.table(keys)),
-        as_written(ledger.differences(scenario.baseline, keys)) if scenario.baseline else None,
+        as_written(totals.table(keys)),
+        as_written(totals.differences(scenario.baseline, keys)) if scenario.baseline else None,
         pictures,
         plan.notes,
         versions,
     )
-
-
-def _write(results: Results, folder: RunFolder) -> None:
-    from .report.page import write_figures_and_report
-
-    write_file(folder.path / SCENARIO, results.resolved.encode())
-    results.write_tables(folder.path)
-    write_figures_and_report(results, folder.path)
-    folder.write_record(results.versions, results.notes, finished=True)
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 import math
 import operator
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar, cast
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PlainSerializer, WrapValidator, model_validator
 
@@ -13,7 +13,6 @@ from ..core.settings import AnyCase, Settings
 from .sionna_model import SionnaModel
 
 Share = Annotated[float, Field(ge=0)]
-Table = TypeVar("Table", bound=Settings)
 
 MOST_USERS = 10_000_000
 MOST_SNAPSHOTS = 100_000
@@ -62,11 +61,6 @@ def _dumped(model: Any, context: Any) -> Any:
     return str(model) if context.mode == "json" else model
 
 
-def part_of(settings: Settings, table: type[Table]) -> Table:
-    """The fields of `settings` that it inherits from `table`, so that they alone can key a cache."""
-    return cast(Table, table.model_construct(**{name: getattr(settings, name) for name in table.model_fields}))
-
-
 class RaySettings(Settings):
     """The keys of the `channel` table that decide the rays."""
 
@@ -87,7 +81,20 @@ class RaySettings(Settings):
     """CDL: turns the panel by this angle for all users. Left out, each user gets one within ±60°."""
 
 
-class ChannelSettings(RaySettings):
+class ReciprocitySettings(Settings):
+    """The keys of the `channel` table that change only the uplink."""
+
+    timing_offset_ns: float = Field(260, ge=0, le=2000)
+    """Each user's uplink is early or late by up to this much."""
+    calibration_error_db: float = Field(0, ge=0, le=20)
+    """Standard deviation of each port's uplink gain."""
+    calibration_error_deg: float = Field(0, ge=0, le=180)
+    """Standard deviation of each port's uplink phase."""
+    cluster_mismatch_db: float = Field(0, ge=0, le=20)
+    """Standard deviation of each cluster's uplink power about its downlink power."""
+
+
+class ChannelSettings(ReciprocitySettings, RaySettings):
     file: Path | None = None
     """A channel file to use in place of a model. Its panel, band and carriers replace the scenario's."""
     users: int = Field(200, ge=1, le=MOST_USERS)
@@ -98,14 +105,6 @@ class ChannelSettings(RaySettings):
     """Snapshots of each user's channel, up to 100,000."""
     slot_ms: float = Field(1, ge=1e-6, le=LONGEST_MS)
     """The time between snapshots."""
-    timing_offset_ns: float = Field(260, ge=0, le=2000)
-    """Each user's uplink is early or late by up to this much."""
-    calibration_error_db: float = Field(0, ge=0, le=20)
-    """Standard deviation of each port's uplink gain."""
-    calibration_error_deg: float = Field(0, ge=0, le=180)
-    """Standard deviation of each port's uplink phase."""
-    cluster_mismatch_db: float = Field(0, ge=0, le=20)
-    """Standard deviation of each cluster's uplink power about its downlink power."""
 
     @model_validator(mode="after")
     def _keys_suit_the_model(self) -> Self:

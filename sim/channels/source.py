@@ -10,12 +10,13 @@ from csiloop.components.core.chunks import chunk_slices
 
 from ..core.memory import require_memory
 from ..core.seeding import stream
+from ..core.settings import part_of
 from .base import CLASS_EDGES_S, CLASS_NAMES, ChannelSource
 from .cdl import draw_cdl
 from .paths import PathChannels, Paths, join, rms_delay_spread
 from .random_paths import draw_random_paths
 from .rays import Rays, join_rays
-from .settings import SYSTEM_LEVEL, ChannelSettings, Deployment, RaySettings, part_of
+from .settings import SYSTEM_LEVEL, ChannelSettings, Deployment, RaySettings
 from .sionna_model import SionnaModel
 from .store import open_channel_file
 from .synthesis import Arrays, link_paths

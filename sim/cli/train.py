@@ -7,7 +7,10 @@ import typer
 
 from .options import Assignments, ChannelFile
 
-_SOURCE = "A recipe file, or a shipped checkpoint to remake. With --scenario: a learned method, or `module:Class`."
+_SOURCE = (
+    "A recipe file, or a shipped checkpoint to remake. With --scenario: a learned method or `module:Class`, or a "
+    "chain's name or 'CODEC + UPSAMPLER' to train the two together."
+)
 
 
 def command(
@@ -19,7 +22,7 @@ def command(
     assignments: Assignments = None,
     out: Annotated[Path, typer.Option(metavar="DIR", help="A folder, or a .npz file.")] = Path("results/checkpoints"),
 ) -> None:
-    """Trains a learned codec or upsampler. After a kill, the same command goes on where it stopped."""
+    """Trains a learned codec or upsampler, or both. After a kill, the same command goes on where it stopped."""
     from ..core.documents import parse_assignments
     from ..training.api import train
 

@@ -8,7 +8,7 @@ import os
 import re
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from filelock import FileLock, Timeout
 from csiloop.components import CsiloopError
 
 PROGRESS_SUFFIX = ".csiloop-progress"
+NO_OVERWRITING = "csiloop overwrites nothing, so delete it or choose another --out"
 _LOCK = "csiloop.lock"
 _JOB_FOLDER = re.compile("job-[0-9a-f]{16}")
 
@@ -30,8 +31,7 @@ def atomic_path(path: Path, folder: Path | None = None) -> Iterator[Path]:
     partial = (folder or path.parent) / f"{path.name}.{secrets.token_hex(6)}.partial"
     try:
         yield partial
-        with open(partial, "rb+") as file:
-            os.fsync(file.fileno())
+        _sync(partial)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
@@ -81,8 +81,44 @@ def claim_output(output: Path, identity: str | None = None) -> Iterator[Path]:
         shutil.rmtree(work)
 
 
+@contextmanager
+def publishing(work: Path, output: Path) -> Iterator[Path]:
+    """For a job with several files: yields an empty folder to write them in, and then moves them beside `output`.
+
+    `output` is moved last, so it marks the others as whole. A file that is in the way is replaced only if this job
+    put it there before a kill.
+    """
+    staged = work / "finished"
+    shutil.rmtree(staged, ignore_errors=True)
+    staged.mkdir()
+    yield staged
+    files = sorted(staged.iterdir(), key=lambda file: file.name == output.name)
+    require_free((output.with_name(file.name) for file in files), work)
+    for file in files:
+        _sync(file)
+        _receipt(file, work).touch()
+        file.replace(output.with_name(file.name))
+
+
+def require_free(paths: Iterable[Path], work: Path) -> None:
+    """Refuses any of `paths` that exists, unless the job with this `work` folder published it."""
+    for path in filter(os.path.lexists, paths):
+        if not (path.is_file() and _receipt(path, work).exists()):
+            raise OutputTakenError(f"{path.parent} already holds {path.name}; {NO_OVERWRITING}")
+
+
 class OutputTakenError(CsiloopError):
-    """Another job, running or unfinished, has the output."""
+    """The output exists, or another job has it, running or unfinished."""
+
+
+def _sync(path: Path) -> None:
+    with open(path, "rb+") as file:
+        os.fsync(file.fileno())
+
+
+def _receipt(file: Path, work: Path) -> Path:
+    """The empty file which says that a job published this content."""
+    return work / f"published-{hashlib.sha256(file.read_bytes()).hexdigest()}"
 
 
 def _job_name(identity: str | None) -> str:

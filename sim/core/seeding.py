@@ -6,7 +6,7 @@ import numpy as np
 
 
 def stream(seed: int, purpose: str, *indices: int) -> np.random.Generator:
-    """The generator for one purpose and, say, one user and slot. No chunk size or worker count changes it."""
+    """The generator for one purpose and, say, one user and snapshot. No chunk size or worker count changes it."""
     key = (zlib.crc32(purpose.encode()), *map(int, indices))
     return np.random.Generator(np.random.SFC64(np.random.SeedSequence(seed, spawn_key=key)))
 

@@ -1,6 +1,6 @@
 """The base of every table in a scenario or recipe."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar, cast
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
@@ -9,6 +9,14 @@ class Settings(BaseModel):
     """A frozen table that refuses unknown keys. Each field's docstring is its entry in the reference."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
+
+
+Table = TypeVar("Table", bound=Settings)
+
+
+def part_of(settings: Settings, table: type[Table]) -> Table:
+    """The fields of `settings` that it inherits from `table`, so that they alone can key a cache."""
+    return cast(Table, table.model_construct(**{name: getattr(settings, name) for name in table.model_fields}))
 
 
 def _lower(value: Any) -> Any:

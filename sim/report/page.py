@@ -5,7 +5,8 @@ from pathlib import Path
 
 import jinja2
 
-from ..runner.results import REPORT, Results, read_results, write_file
+from ..core.files import write_file
+from ..runner.results import REPORT, Results, read_results
 from ..scenario.figures import GROUPS, figures_of
 from .layout import value_label
 from .plots import render

@@ -12,9 +12,8 @@ from csiloop.components.metrics import nmse_db
 
 from ..channels.base import CLASS_NAMES
 from ..channels.source import open_channels
+from ..scenario.expansion import ChainPoint
 from ..scenario.schema import FigureSettings
-from ..scenario.sweeps import Case
-from ..scores.evaluation import Trial
 from .plan import Plan
 
 FLOOR_DB = -40
@@ -26,10 +25,10 @@ def take_picture(plan: Plan, figure: FigureSettings) -> pd.DataFrame:
 
     Each class is shown by its user of median delay spread among the first few. Swept keys take their first values.
     """
-    cases = _first_cases(plan, figure)
-    if not cases:
+    points = _first_points(plan, figure)
+    if not points:
         return pd.DataFrame()
-    setup = cases[0].setup
+    setup = points[0].setup
     users = plan.users(setup)[:_CANDIDATES]
     candidates = open_channels(setup)[users.start : users.stop]
     by_spread = np.argsort(candidates.delay_spread_s)
@@ -42,48 +41,48 @@ def take_picture(plan: Plan, figure: FigureSettings) -> pd.DataFrame:
     for members in wanted:
         index = int(members[len(members) // 2])
         label = f"Delay spread {1e9 * candidates.delay_spread_s[index]:.0f} ns"
-        for panel, level in _panels(plan, cases, users[index], figure.passband):
+        for panel, level in _panels(plan, points, users[index], figure.passband):
             decibels = np.round(10 * np.log10(np.maximum(level[:, :taps], 10 ** (FLOOR_DB / 10)))).astype(int)
             about = pd.DataFrame({"user": label, "panel": panel, "beam": np.arange(len(level))})
             frames.append(pd.concat([about, pd.DataFrame(decibels, columns=delays_us)], axis=1))
     return pd.concat(frames, ignore_index=True)
 
 
-def _first_cases(plan: Plan, figure: FigureSettings) -> list[Case]:
-    first: dict[str, Case] = {}
-    for case in plan.cases:
-        labels = {"chain": case.chain} | case.point | case.own_point
+def _first_points(plan: Plan, figure: FigureSettings) -> list[ChainPoint]:
+    first: dict[str, ChainPoint] = {}
+    for point in plan.points:
+        labels = {"chain": point.chain} | point.labels | point.own_labels
         chosen = all(labels[key] in values for key, values in figure.where.items() if key in labels)
-        if chosen and not case.setup.genie and plan.chain(case.setup).reports == "channel":
-            first.setdefault(case.chain, case)
+        if chosen and not point.setup.genie and not plan.loop(point.setup).reports_precoders:
+            first.setdefault(point.chain, point)
     return list(first.values())
 
 
-def _panels(plan: Plan, cases: list[Case], user: int, with_passband: bool) -> Iterator[tuple[str, np.ndarray]]:
+def _panels(plan: Plan, points: list[ChainPoint], user: int, with_passband: bool) -> Iterator[tuple[str, np.ndarray]]:
     """Each panel's power [beam, tap]. Downlink channels are relative to the truth's peak."""
     from csiloop.components.upsamplers.base import normalize
 
-    for case in cases:
-        setup, chain = case.setup, plan.chain(case.setup)
-        trial = Trial(setup, chain, open_channels(setup)[user : user + 1])
-        sounding, csi = trial.sounding(setup.scored_slots[0]), trial.csi(setup.scored_slots[0])
+    for point in points:
+        setup, grid = point.setup, point.setup.grid
+        run = plan.run(setup, open_channels(setup)[user : user + 1])
+        sounding, (knowledge,) = run.sounding(setup.scored_snapshots[0]), run.reports(setup.scored_snapshots[:1])
 
         def level(channel: np.ndarray, panel: Any = setup.gnb.panel) -> np.ndarray:
             return power(to_beam_delay(channel[0], panel)).mean(axis=0)
 
         peak = level(sounding.truth).max()
-        if case is cases[0]:
+        if point is points[0]:
             yield "True downlink", level(sounding.truth) / peak
-            spread = chain.grid.adjoint(sounding.pilots) * (chain.grid.subcarriers / chain.grid.pilots)
+            spread = grid.adjoint(sounding.pilots) * (grid.subcarriers / grid.pilots)
             yield "Pilots, with their aliases", level(spread) / peak
             if sounding.uplink is not None:
-                uplink = np.zeros((*sounding.uplink.shape[:3], chain.grid.subcarriers), np.complex64)
-                uplink[..., list(chain.grid.uplink)] = sounding.uplink
+                uplink = np.zeros((*sounding.uplink.shape[:3], grid.subcarriers), np.complex64)
+                uplink[..., list(grid.uplink)] = sounding.uplink
                 yield "Uplink", level(uplink) / level(uplink).max()
-        if with_passband and (passband := getattr(chain.upsampler, "passband", None)):
-            seen, _ = normalize(csi.decoded, sounding.uplink, sounding.noise_var, sounding.uplink_noise_var)
-            yield f"{case.chain}: filter", np.abs(to_numpy(passband(seen))[0]) ** 2
+        if with_passband and (passband := getattr(run.loop.upsampler, "passband", None)):
+            seen, _ = normalize(knowledge.decoded, sounding.uplink, sounding.noise_var, sounding.uplink_noise_var)
+            yield f"{point.chain}: filter", np.abs(to_numpy(passband(seen))[0]) ** 2
         yield (
-            f"{case.chain}: {nmse_db(csi.channel, sounding.truth):.1f} dB".replace(": -", ": −"),
-            level(csi.held) / peak,
+            f"{point.chain}: {nmse_db(knowledge.channel, sounding.truth):.1f} dB".replace(": -", ": −"),
+            level(knowledge.csi) / peak,
         )

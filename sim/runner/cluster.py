@@ -12,7 +12,8 @@ from typing import Any
 from csiloop.components import CsiloopError
 
 from ..core.runtime import load_keras
-from .plan import Block, Measured, Plan
+from .blocks import Block
+from .plan import Measured, Plan
 
 _CONNECT_S = 10
 # Left alone, every Dask process wakes 150 times a second to watch itself.

@@ -1,100 +1,112 @@
-"""Claims a folder for one run, without overwriting anything, and keeps its finished blocks until it ends."""
+"""Claims a results folder for one run, keeps its finished blocks, and publishes its files at the end."""
 
 import itertools
 import json
-import shutil
 import zipfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from filelock import FileLock, Timeout
 
 from csiloop.components import CsiloopError
 
-from ..core.files import atomic_path
+from ..core.files import NO_OVERWRITING, OutputTakenError, atomic_path, claim_output, publishing, require_free
 from ..scenario.figures import figures_of
-from ..scenario.schema import Scenario
+from ..scenario.loading import Scenario
+from .identity import StudyIdentity
 from .plan import Measured
-from .results import DIFFERENCES, FORMAT, RECORD, REPORT, SCENARIO, TABLE, VERSION, read_record, write_file
-
-_PROGRESS = ".progress"
+from .results import DIFFERENCES, FORMAT, RECORD, REPORT, SCENARIO, TABLE, VERSION, Results, read_record
 
 
 @dataclass(frozen=True)
 class RunFolder:
+    """`work` keeps the blocks until the run ends. It is None if `path` already holds this study's results."""
+
     path: Path
-    fingerprint: str
+    identity: StudyIdentity
+    work: Path | None
 
-    @property
-    def is_finished(self) -> bool:
-        return (self.path / RECORD).exists() and read_record(self.path)["finished"]
-
-    def write_record(self, versions: dict[str, str], notes: list[str], finished: bool) -> None:
-        record = {"format": FORMAT, "version": VERSION, "finished": finished, "fingerprint": self.fingerprint}
-        write_file(self.path / RECORD, json.dumps(record | {"versions": versions, "notes": notes}, indent=1).encode())
-
-    def has_block(self, index: int) -> bool:
-        return self._block_path(index).exists()
+    def saved_blocks(self) -> set[int]:
+        return {int(file.stem) for file in self._file("").glob("[0-9]*.npz")}
 
     def load_block(self, index: int) -> Measured:
+        file = self._file(f"{index}.npz")
         try:
-            with np.load(self._block_path(index)) as archive:
-                return dict(archive)
+            with np.load(file) as archive:
+                measured = dict(archive)
         except (ValueError, EOFError, zipfile.BadZipFile) as error:
-            raise CsiloopError(f"{self._block_path(index)} is damaged; delete it and run again") from error
+            raise CsiloopError(f"{file} is damaged; delete it and run again") from error
+        if not self.identity.has_probe(measured.pop("probe", None)):
+            raise OutputTakenError(
+                f"{file.parents[1]} holds unfinished work from when one of your methods computed something else; "
+                "delete it to start afresh, or choose another --out"
+            )
+        return measured
 
     def save_block(self, index: int, measured: Measured) -> None:
-        with atomic_path(self._block_path(index)) as partial, open(partial, "wb") as file:
-            np.savez(file, allow_pickle=False, **measured)
+        with atomic_path(self._file(f"{index}.npz")) as partial, open(partial, "wb") as file:
+            np.savez(file, allow_pickle=False, probe=self.identity.probe, **measured)
 
-    def _block_path(self, index: int) -> Path:
-        return self.path / _PROGRESS / f"{index}.npz"
+    def publish(self, results: Results, draw: Callable[[Results, Path], object]) -> None:
+        """Writes the tables, what `draw` writes into the folder that it is given, and last the record."""
+        with publishing(self._file(""), self.path / RECORD) as staged:
+            results.write_tables(staged)
+            draw(results, staged)
+            record = {"format": FORMAT, "version": VERSION, "finished": True} | vars(self.identity)
+            record |= {"versions": results.versions, "notes": results.notes}
+            (staged / RECORD).write_text(json.dumps(record, indent=1))
+
+    def _file(self, name: str) -> Path:
+        assert self.work is not None
+        return self.work / name
 
 
 @contextmanager
-def claim(out: Path, scenario: Scenario, fingerprint: str, reuse: bool, numbered: bool) -> Iterator[RunFolder]:
+def claim(out: Path, scenario: Scenario, identity: StudyIdentity, reuse: bool, numbered: bool) -> Iterator[RunFolder]:
     """`out`, if it is free or holds this study: unfinished, or with `reuse` finished too.
 
     With `numbered`, a taken folder is passed over for `out-2`, `out-3` and so on.
     """
-    for number in itertools.count(1):
-        path = out if number == 1 else out.with_name(f"{out.name}-{number}")
-        folder = RunFolder(path, fingerprint)
-        reason = _why_taken(folder, scenario, reuse)
-        if reason is None:
-            (path / _PROGRESS).mkdir(parents=True, exist_ok=True)
+    with ExitStack() as stack:
+        for number in itertools.count(1):
+            path = out if number == 1 else out.with_name(f"{out.name}-{number}")
             try:
-                lock = FileLock(path / _PROGRESS / "lock").acquire(blocking=False)
+                folder = stack.enter_context(_claim_one(path, scenario, identity, reuse))
                 break
-            except Timeout:
-                reason = "is in use by another run"
-        if not numbered:
-            raise CsiloopError(f"{path} {reason}; a run overwrites nothing, so delete it or choose another --out")
-    with lock:
+            except OutputTakenError:
+                if not numbered:
+                    raise
         yield folder
-    shutil.rmtree(path / _PROGRESS)
 
 
-def _why_taken(folder: RunFolder, scenario: Scenario, reuse: bool) -> str | None:
-    if folder.path.exists() and not folder.path.is_dir():
-        return "is a file"
+@contextmanager
+def _claim_one(path: Path, scenario: Scenario, identity: StudyIdentity, reuse: bool) -> Iterator[RunFolder]:
+    if path.exists() and not path.is_dir():
+        raise OutputTakenError(f"{path} is a file; {NO_OVERWRITING}")
+    if (path / RECORD).exists():
+        _require_same_results(path, identity, reuse)
+        yield RunFolder(path, identity, None)
+        return
+    with claim_output(path / RECORD, identity.fingerprint) as work:
+        figures = [f"{figure.name}.{kind}" for figure in figures_of(scenario) for kind in ("png", "pdf", "csv")]
+        require_free((path / name for name in (TABLE, SCENARIO, DIFFERENCES, REPORT, RECORD, *figures)), work)
+        folder = RunFolder(path, identity, work)
+        if saved := folder.saved_blocks():
+            folder.load_block(min(saved))
+        yield folder
+
+
+def _require_same_results(path: Path, identity: StudyIdentity, reuse: bool) -> None:
     try:
-        record = read_record(folder.path)
-    except CsiloopError:
-        return _clash(folder.path, scenario, RECORD)
-    # A run that failed before its first block has left nothing to lose.
-    if not record["finished"] and not folder.has_block(0):
-        return _clash(folder.path, scenario)
-    if record["fingerprint"] != folder.fingerprint:
-        kind = "the results" if record["finished"] else "an unfinished run"
-        return f"holds {kind} of another scenario, or of other code, weights or channels"
-    return "already holds results" if record["finished"] and not reuse else None
-
-
-def _clash(path: Path, scenario: Scenario, *also: str) -> str | None:
-    figures = [f"{figure.name}.{kind}" for figure in figures_of(scenario) for kind in ("png", "pdf", "csv")]
-    names = (TABLE, SCENARIO, DIFFERENCES, REPORT, *figures, *also)
-    return next((f"already holds {name}" for name in names if (path / name).exists()), None)
+        record = read_record(path)
+    except CsiloopError as error:
+        raise OutputTakenError(f"{path} already holds {RECORD}; {NO_OVERWRITING}") from error
+    if record.get("fingerprint") != identity.fingerprint or not identity.has_probe(record.get("probe")):
+        held = "the results" if record["finished"] else "an unfinished run"
+        raise OutputTakenError(
+            f"{path} holds {held} of another scenario, or of other code, weights or channels; {NO_OVERWRITING}"
+        )
+    if not reuse:
+        raise OutputTakenError(f"{path} already holds results; {NO_OVERWRITING}")

@@ -1,11 +1,10 @@
-"""Turns a scenario's cases into jobs, each measured once, and cuts their users into blocks."""
+"""Turns a scenario into jobs, each measured once, and measures them block by block."""
 
-import math
+import functools
 import shlex
-from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Hashable, Iterable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -13,76 +12,62 @@ from csiloop.components import CsiloopError
 from csiloop.components.core.checkpoint import read_checkpoint
 from csiloop.components.factory import NoCheckpointError
 
-from ..channels.source import open_channels
+from ..channels.base import Channels
+from ..channels.settings import Deployment
+from ..channels.source import open_channels, sample_delay_spreads
 from ..core.documents import flatten
-from ..core.memory import require_memory
-from ..loop.feedback_loop import FeedbackChain
-from ..scenario.schema import Cell, Scenario, Setup
-from ..scenario.sweeps import Case, expand, no_uplink
-from ..scores.base import Ratio, Score
-from ..scores.catalog import score_of
-from ..scores.evaluation import DEPLOYMENT, Memo, Trial, stages
+from ..core.settings import part_of
+from ..loop.feedback_loop import FeedbackLoop
+from ..loop.layers import LayerCache, layer_class
+from ..loop.run import BlockCache, LoopRun, cache_owners
+from ..loop.settings import without_uplink
+from ..scenario.expansion import ChainPoint, expand, no_uplink
+from ..scenario.loading import Scenario
+from ..scores.base import Ratio
+from ..scores.catalog import METRICS
+from ..scores.setup import Cell, Setup
+from ..signals.delay_notices import delay_notices
+from ..signals.settings import System
 from ..training.users import held_out_users, refuse_seen_users
+from .blocks import MOST_BLOCKS, Block, Job, cut_blocks
 
-_MOST_BLOCK_USERS = 128
-_BLOCK_BYTES = 400e6
-# Complex copies of one user's band: kept for each report, and in use at any one time.
-_COPIES_PER_REPORT, _WORKING_COPIES = 4, 10
-_PATHS = 24
-_UPLINK_ONLY = {"timing_offset_ns", "calibration_error_db", "calibration_error_deg", "cluster_mismatch_db"}
-
-# "classes" [user], and "job/metric": a constant, or numerator and denominator [2, user, axis].
+# Under "classes" each user's delay-spread class. Under "job/metric" a constant, or numerators and denominators
+# [2, user, axis].
 Measured = dict[str, np.ndarray]
-
-
-@dataclass(eq=False)
-class Job:
-    """One score of one setup, which serves every case that would give the same samples."""
-
-    setup: Setup
-    score: Score
-    label: str
-    bits: float
-    metrics: set[str] = field(default_factory=set)
-
-
-class Block(NamedTuple):
-    """Some users of one deployment, with the indices of the jobs that need them."""
-
-    users: range
-    jobs: tuple[int, ...]
-    is_first: bool
 
 
 class Plan:
     """Making one builds every layer, so that whatever cannot run is refused before any work starts."""
 
     def __init__(self, scenario: Scenario) -> None:
-        cases, misfits = expand(scenario)
+        points, misfits = expand(scenario)
         self.search_paths = [str(scenario.folder), str(Path.cwd())]
-        self._layers: dict[Any, Any] = {}
-        self._numbers: dict[tuple[Any, ...], int] = {}
+        self._layers = LayerCache()
+        self._job_numbers: dict[Hashable, int] = {}
         self.jobs: list[Job] = []
-        # For each case, the job that measures each of its metrics.
-        self.cases: dict[Case, dict[str, int]] = {}
-        for case in cases:
+        # For each chain at each point, the number of the job that measures each of its metrics.
+        self.points: dict[ChainPoint, dict[str, int]] = {}
+        for point in points:
             try:
-                self.cases[case] = self._add(case)
+                self.points[point] = self._add_jobs(point)
             except CsiloopError as error:
-                misfits.add(repr(case.chain), str(case), _with_training_command(error, scenario, case))
-        misfits.require_some(list(self.cases))
+                misfits.add(repr(point.chain), str(point), _with_training_command(error, scenario, point))
+        misfits.require_some(list(self.points))
         self.notes = misfits.notes()
-        deployments: dict[str, list[int]] = {}
-        for number in sorted(range(len(self.jobs)), key=lambda number: stages(self.jobs[number].setup)):
-            deployments.setdefault(self.jobs[number].setup.key(*DEPLOYMENT), []).append(number)
-        self.blocks = [block for jobs in deployments.values() for block in self._cut(jobs, scenario.block_users)]
+        self.blocks: list[Block] = []
+        for numbers in self._by_deployment():
+            jobs, users = {number: self.jobs[number] for number in numbers}, self.users(self.jobs[numbers[0]].setup)
+            self.blocks += cut_blocks(jobs, users, scenario.block_users, MOST_BLOCKS - len(self.blocks))
 
     def __getstate__(self) -> dict[str, Any]:
-        """A worker makes its own layers, and needs no cases."""
-        return {"jobs": self.jobs, "_layers": {}}
+        """A worker needs only the jobs, and builds its own layers."""
+        return {"jobs": self.jobs, "_layers": LayerCache()}
 
-    def chain(self, setup: Setup) -> FeedbackChain:
-        return FeedbackChain(setup, self._layers)
+    def loop(self, setup: Setup) -> FeedbackLoop:
+        return FeedbackLoop.build(setup, setup.codec, setup.upsampler, setup.link.rank, self._layers)
+
+    def run(self, setup: Setup, channels: Channels, cache: BlockCache | None = None) -> LoopRun:
+        return LoopRun(setup, channels, setup.link.rank, self._layers, cache)
 
     def measure(self, block: Block, done: Collection[int], on_job: Callable[[], None] = lambda: None) -> Measured:
         """The samples of the block's jobs, except those that are `done`."""
@@ -90,16 +75,16 @@ class Plan:
             return {"classes": np.zeros(0, np.int8)}
         channels = open_channels(self.jobs[block.jobs[0]].setup)[block.users.start : block.users.stop]
         measured = {"classes": channels.classes.astype(np.int8)}
-        # The last block may end in part of a group, which is left out.
-        views = {len(channels): (channels, Memo())}
+        # The last block may end in part of a group, which is left out, so jobs can differ in their number of users.
+        by_count = {len(channels): (channels, BlockCache())}
         for number in block.jobs:
             job = self.jobs[number]
-            count = len(channels) - len(channels) % job.score.group(job.setup)
+            count = len(channels) - len(channels) % job.score.group
             if count and number not in done:
-                if count not in views:
-                    views[count] = (channels[:count], Memo())
+                if count not in by_count:
+                    by_count[count] = (channels[:count], BlockCache())
                 try:
-                    samples = job.score.measure(Trial(job.setup, self.chain(job.setup), *views[count]), job.metrics)
+                    samples = job.score.measure(self.run(job.setup, *by_count[count]), job.metrics)
                 except CsiloopError as error:
                     raise CsiloopError(f"{job.label}: {error}") from error
                 for name in samples.keys() & {*job.metrics, "bits"}:
@@ -115,59 +100,54 @@ class Plan:
             held_out = held_out_users(read_checkpoint(checkpoint, with_weights=False), setup.channel.file)
             if held_out is not None:
                 users = held_out[: setup.channel.users]
-                note = (
+                self.note(
                     f"{Path(checkpoint).name} was trained on {setup.channel.file.name}, so every chain is scored on "
                     f"held-out users only: {users.start} to {users.stop - 1}."
                 )
-                self.notes += [note] * (note not in self.notes)
                 return users
         return range(setup.channel.users)
 
-    def _add(self, case: Case) -> dict[str, int]:
-        setup, chain = case.setup, self.chain(case.setup)
-        metrics, rank = case.scored(chain.reports), setup.link.rank
-        if chain.needs_uplink and not chain.grid.uplink:
+    def note_long_delays(self) -> None:
+        """Adds the notices of delay spreads past the prefix or the alias limit. One seed stands for all."""
+        sample = functools.cache(sample_delay_spreads)
+        seed = self.jobs[0].setup.seed
+        for system in dict.fromkeys(without_uplink(job.setup) for job in self.jobs):
+            self.note(*delay_notices(system, sample(part_of(system, Deployment).model_copy(update={"seed": seed}))))
+
+    def note(self, *notes: str) -> None:
+        self.notes += [note for note in dict.fromkeys(notes) if note not in self.notes]
+
+    def _add_jobs(self, point: ChainPoint) -> dict[str, int]:
+        setup = point.setup
+        classes = {kind: layer_class(kind, method) for kind, method in setup.methods.items()}
+        metrics = point.scored(classes["codec"].reports if "codec" in classes else "channel")
+        if any(cls.needs_uplink for cls in classes.values()) and not setup.grid.uplink:
             raise no_uplink("it", setup)
         for checkpoint in setup.checkpoints:
             refuse_seen_users(read_checkpoint(checkpoint, with_weights=False), setup)
-        _ = chain.upsampler, chain.bits(rank)
-        if (period := chain.basis_period(rank)) > len(setup.scored_slots):
-            raise CsiloopError(f"basis_period = {period} needs as many reports; raise channel.slots")
-        unread: Any = None if chain.needs_uplink else {"srs": True, "channel": _UPLINK_ONLY}
-        system = setup.model_dump(include={*DEPLOYMENT, "csi_rs", "ssb", "srs", "feedback"}, exclude=unread)
-        shared = (repr(system), setup.key("genie", "codec", "upsampler", "report_slots"), rank)
+        loop = self.loop(setup)
+        if (cycle := loop.codec.cycle_reports) > len(setup.scored_snapshots):
+            raise CsiloopError(f"its codec repeats after {cycle} reports, and needs as many; raise channel.slots")
+        system = part_of(setup, System) if loop.needs_uplink else without_uplink(setup)
         numbers = {}
         for metric in metrics:
-            score = score_of(metric)
-            number = self._numbers.setdefault((*shared, score, setup.key(*score.tables)), len(self.jobs))
+            score = METRICS[metric].score.of(setup)
+            numbers[metric] = number = self._job_numbers.setdefault((system, loop, setup.genie, score), len(self.jobs))
             if number == len(self.jobs):
-                self.jobs.append(Job(setup, score, str(case), chain.bits(rank, score.reuses_basis)))
+                self.jobs.append(Job(setup, score, str(point)))
             self.jobs[number].metrics.add(metric)
-            numbers[metric] = number
         return numbers
 
-    def _cut(self, numbers: list[int], block_users: int | None) -> list[Block]:
-        jobs = [self.jobs[number] for number in numbers]
-        users = self.users(jobs[0].setup)
-        group = math.lcm(*(job.score.group(job.setup) for job in jobs))
-        user_bytes = max(map(_bytes_per_user, jobs))
-        most = block_users or min(
-            int(_BLOCK_BYTES // user_bytes), *(job.score.max_users or _MOST_BLOCK_USERS for job in jobs)
-        )
-        groups = math.ceil(len(users) / group)
-        size = group * math.ceil(groups / math.ceil(groups / max(1, most // group)))
-        require_memory(f"a block of {size} users", size * user_bytes, "slots, ports, subcarriers or block_users")
-        first, later = tuple(numbers), tuple(number for number in numbers if not self.jobs[number].score.once)
-        starts = range(0, len(users) if later else 1, size)
-        return [Block(users[start : start + size], later if start else first, not start) for start in starts]
-
-
-def _bytes_per_user(job: Job) -> int:
-    setup = job.setup
-    bands = _COPIES_PER_REPORT * job.score.snapshots(setup) + _WORKING_COPIES
-    # Snapshots of both links are held as paths, twice over in NR mode; a file may hold whole responses instead.
-    held = 2 * setup.channel.slots * (setup.carrier.width if setup.channel.file else 2 * _PATHS)
-    return 8 * setup.ue.antennas * setup.gnb.panel.ports * (setup.carrier.width * bands + held)
+    def _by_deployment(self) -> Iterable[list[int]]:
+        """The numbers of each deployment's jobs. Jobs that can share results follow each other."""
+        first_seen: dict[Hashable, int] = {}
+        places = [
+            [first_seen.setdefault(owner, len(first_seen)) for owner in cache_owners(job.setup)] for job in self.jobs
+        ]
+        deployments: dict[Hashable, list[int]] = {}
+        for number in sorted(range(len(self.jobs)), key=places.__getitem__):
+            deployments.setdefault(part_of(self.jobs[number].setup, Deployment), []).append(number)
+        return deployments.values()
 
 
 def _as_array(samples: Any) -> np.ndarray:
@@ -178,14 +158,14 @@ def _as_array(samples: Any) -> np.ndarray:
     return np.array(samples, float).reshape(2, len(samples.numerator), -1)
 
 
-def _with_training_command(error: CsiloopError, scenario: Scenario, case: Case) -> CsiloopError:
-    """For want of a checkpoint, the same error with the command that trains one for this very case."""
+def _with_training_command(error: CsiloopError, scenario: Scenario, point: ChainPoint) -> CsiloopError:
+    """If the error is a missing checkpoint, the same error with the command that trains one for this point."""
     if not isinstance(error, NoCheckpointError):
         return error
-    method = next(method for method in case.setup.methods.values() if method.name == error.name)
-    keys = {key: value for key, value in (scenario._changes | case.changes).items() if value is not None}
+    method = next(method for method in point.setup.methods.values() if method.name == error.name)
+    keys = {key: value for key, value in (scenario._changes | point.changes).items() if value is not None}
     keys = {key: value for key, value in keys.items() if key.partition(".")[0] in Cell.model_fields}
-    # The users that a study scores are not those that a training needs.
+    # A training draws users of its own.
     keys.pop("channel.users", None)
     words = ["csiloop", "train", method.label, "--scenario", str(scenario._source)]
     words += ["--channels", str(keys.pop("channel.file"))] if "channel.file" in keys else []

@@ -11,11 +11,9 @@ import pandas as pd
 from csiloop.components import CsiloopError
 
 from ..core.documents import read_toml
-from ..core.files import atomic_path
+from ..core.files import PROGRESS_SUFFIX
 from ..scenario.figures import figures_of, fit_figures
-from ..scenario.loading import outline
-from ..scenario.normalizing import tidy_scenario
-from ..scenario.schema import Scenario
+from ..scenario.loading import Scenario, checked_document, outline
 from ..scenario.sweeps import swept
 from .csv_tables import from_csv, to_csv
 
@@ -50,15 +48,12 @@ class Results:
         return list(self.table.columns[self.table.columns.get_loc("bits") + 1 :])  # type: ignore[operator]
 
     def write_tables(self, folder: Path) -> None:
+        """Writes the CSV files and the scenario."""
+        (folder / SCENARIO).write_bytes(self.resolved.encode())
         tables = {f"{name}.csv": picture for name, picture in self.pictures.items()}
         for name, table in (tables | {DIFFERENCES: self.differences, TABLE: self.table}).items():
             if table is not None:
-                write_file(folder / name, to_csv(table))
-
-
-def write_file(path: Path, content: bytes) -> None:
-    with atomic_path(path) as partial:
-        partial.write_bytes(content)
+                (folder / name).write_bytes(to_csv(table))
 
 
 def library_versions() -> dict[str, str]:
@@ -86,10 +81,10 @@ def read_record(folder: Path) -> dict[str, Any]:
 def read_results(folder: str | Path) -> Results:
     """What a finished run wrote. It needs no other file, and loads no Keras."""
     folder = Path(folder)
-    record = read_record(folder)
-    if not record["finished"]:
+    is_running = (folder / (RECORD + PROGRESS_SUFFIX)).exists() and not (folder / RECORD).exists()
+    if is_running or not (record := read_record(folder))["finished"]:
         raise CsiloopError(f"the run in {folder} is unfinished; give the same `csiloop run` command again")
-    document = tidy_scenario(read_toml(folder / SCENARIO))
+    document = checked_document(read_toml(folder / SCENARIO))
     scenario = outline(document | {"figure": fit_figures(outline(document), strict=True)})
 
     def table(name: str, columns: set[str]) -> pd.DataFrame:

@@ -6,17 +6,22 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ..scenario.expansion import ChainPoint
 from ..scenario.figures import GROUPS
-from ..scenario.sweeps import COLUMNS, Case
+from ..scenario.sweeps import COLUMNS
+from ..scores.base import LastReportScore
 from ..scores.catalog import METRICS, in_decibels
-from .plan import Block, Measured, Plan
+from .blocks import Block
+from .plan import Measured, Plan
 from .statistics import Estimate, Tally
 
 _PERCENT: tuple[str, ...] = ("percent", "percent_low", "percent_high")
 _INTERVAL: tuple[str, ...] = ("value", "ci_low", "ci_high")
 
 
-class Ledger:
+class Totals:
+    """The running sums of every job's metrics."""
+
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
         # The jobs that have seen enough users.
@@ -36,42 +41,42 @@ class Ledger:
                     self._constants.setdefault((number, name), (float(samples), len(classes)))
                 else:
                     samples = samples[:, :users]
-                    tally = self._tallies.setdefault((number, name), Tally(job.score.group(job.setup)))
+                    tally = self._tallies.setdefault((number, name), Tally(job.score.group))
                     tally.add(samples, classes[: samples.shape[1]])
 
     def table(self, keys: list[str]) -> pd.DataFrame:
         """The results, with a column for each of the swept `keys`."""
         rows: list[dict[str, Any]] = []
-        for case, jobs in self.plan.cases.items():
+        for point, jobs in self.plan.points.items():
             for name, number in jobs.items():
                 if tally := self._tallies.get((number, name)):
                     estimate = tally.estimate(in_decibels(name), METRICS[name].proportion)
-                    rows += self._rows(case, name, tally, {_INTERVAL: estimate})
+                    rows += self._rows(point, name, tally, {_INTERVAL: estimate})
                 elif constant := self._constants.get((number, name)):
                     value = 10 * np.log10(constant[0]) if in_decibels(name) else constant[0]
-                    rows.append(self._row(case, name, 0) | {"value": value, "samples": constant[1]})
+                    rows.append(self._row(point, name, 0) | {"value": value, "samples": constant[1]})
         return _frame(rows, [*COLUMNS, *keys])
 
     def differences(self, baseline: str, keys: list[str]) -> pd.DataFrame:
         """Each other chain less the baseline at the same point."""
-        bases = {repr(case.point): case for case in self.plan.cases if case.chain.lower() == baseline.lower()}
+        bases = {repr(point.labels): point for point in self.plan.points if point.chain.lower() == baseline.lower()}
         rows: list[dict[str, Any]] = []
-        for case, jobs in self.plan.cases.items():
-            if (base := bases.get(repr(case.point), case)) is case:
+        for point, jobs in self.plan.points.items():
+            if (base := bases.get(repr(point.labels), point)) is point:
                 continue
             for name, number in jobs.items():
                 ours = self._tallies.get((number, name))
-                theirs = self._tallies.get((self.plan.cases[base].get(name, -1), name))
+                theirs = self._tallies.get((self.plan.points[base].get(name, -1), name))
                 if ours and theirs and ours.pairs_with(theirs):
                     plain, percent = ours.versus(theirs, in_decibels(name))
                     estimates = {_INTERVAL: plain, _PERCENT: percent}
-                    rows += [row | {"baseline": base.chain} for row in self._rows(case, name, ours, estimates)]
+                    rows += [row | {"baseline": base.chain} for row in self._rows(point, name, ours, estimates)]
         return _frame(rows, [*COLUMNS, "baseline", *_PERCENT, *keys])
 
     def _users_needed(self, number: int, measured: Measured) -> int | None:
         """Where a job stops within this block, if it does. It is cut at a group, so block sizes do not matter."""
         job = self.plan.jobs[number]
-        stop, group = job.score.stop(job.setup), job.score.group(job.setup)
+        stop, group = job.score.stop, job.score.group
         if stop is None or (samples := measured.get(f"{number}/{stop.metric}")) is None:
             return None
         before = self._tallies.get((number, stop.metric), Tally(group))
@@ -83,22 +88,22 @@ class Ledger:
         self.done.add(number)
         return int(enough[0])
 
-    def _row(self, case: Case, name: str, group: int) -> dict[str, Any]:
-        number = self.plan.cases[case][name]
-        bits = self.plan.jobs[number].bits
-        if sent := self._tallies.get((number, "bits")):
-            bits = sent.mean()[group, 0]
-        return {"chain": case.chain, "group": GROUPS[group], "metric": name, "bits": bits} | case.point | case.own_point
+    def _row(self, point: ChainPoint, name: str, group: int) -> dict[str, Any]:
+        numbers = [self.plan.points[point][name], *self.plan.points[point].values()]
+        # A score that sees only one report takes the chain's mean bits from one that sees all, so that rows agree.
+        number = min(numbers, key=lambda number: isinstance(self.plan.jobs[number].score, LastReportScore))
+        bits = self._tallies[number, "bits"].mean()[group, 0]
+        row = {"chain": point.chain, "group": GROUPS[group], "metric": name, "bits": bits}
+        return row | point.labels | point.own_labels
 
     def _rows(
-        self, case: Case, name: str, tally: Tally, estimates: dict[tuple[str, ...], Estimate]
+        self, point: ChainPoint, name: str, tally: Tally, estimates: dict[tuple[str, ...], Estimate]
     ) -> Iterator[dict[str, Any]]:
         axis = METRICS[name].axis
         for group, index in np.ndindex(estimates[_INTERVAL].value.shape):
             if tally.users[group]:
-                row = (
-                    self._row(case, name, group) | {"samples": tally.users[group]} | ({axis: index + 1} if axis else {})
-                )
+                row = self._row(point, name, group) | {"samples": tally.users[group]}
+                row |= {axis: index + 1} if axis else {}
                 for columns, estimate in estimates.items():
                     row |= {column: part[group, index] for column, part in zip(columns, estimate, strict=True)}
                 yield row

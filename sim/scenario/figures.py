@@ -7,25 +7,25 @@ from csiloop.components.core.errors import CsiloopError, unknown_name
 from ..channels.base import CLASS_NAMES
 from ..core.documents import Document
 from ..scores.catalog import DEFAULT_METRICS, METRICS, NMSE_SPLIT
-from .schema import FigureSettings, Scenario
+from .schema import FigureSettings, ScenarioTables
 from .sweeps import swept
 
 GROUPS = ("all", *CLASS_NAMES)
 _TAKEN_NAMES = ("results", "differences")
 
 
-def scored_metrics(scenario: Scenario) -> list[str]:
+def scored_metrics(scenario: ScenarioTables) -> list[str]:
     names = (name for chain in scenario.chain for name in chain.metrics or scenario.metrics or DEFAULT_METRICS)
     return [name for name in dict.fromkeys(names) if name in METRICS]
 
 
-def figures_of(scenario: Scenario) -> tuple[FigureSettings, ...]:
+def figures_of(scenario: ScenarioTables) -> tuple[FigureSettings, ...]:
     if scenario.figure:
         return scenario.figure
     metrics = scored_metrics(scenario)
     main = [name for name in metrics if name not in (*NMSE_SPLIT, "gcs")] or metrics
     has_curves = any(chain.sweep for chain in scenario.chain) or any(
-        isinstance(values, list) and len(values) > 1 for values in scenario.sweep.values()
+        not isinstance(values, dict) and len(values) > 1 for values in scenario.sweep.values()
     )
     return tuple(
         FigureSettings(name=name, metric=(name,), kind="lines" if has_curves or METRICS[name].axis else "bars")
@@ -33,7 +33,7 @@ def figures_of(scenario: Scenario) -> tuple[FigureSettings, ...]:
     )
 
 
-def fit_figures(scenario: Scenario, strict: bool) -> list[Document]:
+def fit_figures(scenario: ScenarioTables, strict: bool) -> list[Document]:
     """The figures without what they name and the scenario lacks, which `strict` refuses instead."""
     names = [figure.name.lower() for figure in scenario.figure]
     fitted = []
@@ -48,13 +48,13 @@ def fit_figures(scenario: Scenario, strict: bool) -> list[Document]:
     return fitted
 
 
-def _fit(scenario: Scenario, figure: FigureSettings, problems: list[CsiloopError]) -> Document | None:
+def _fit(scenario: ScenarioTables, figure: FigureSettings, problems: list[CsiloopError]) -> Document | None:
     def known(kind: str, wanted: tuple[Any, ...], choices: list[Any]) -> list[Any]:
         spelled = {_folded(choice): choice for choice in choices}
         problems.extend(
             unknown_name(kind, str(value), map(str, choices)) for value in wanted if _folded(value) not in spelled
         )
-        return [spelled[_folded(value)] for value in wanted if _folded(value) in spelled]
+        return list(dict.fromkeys(spelled[_folded(value)] for value in wanted if _folded(value) in spelled))
 
     for name in set(figure.metric) - set(METRICS):
         raise unknown_name("metric", name, METRICS)

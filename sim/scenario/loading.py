@@ -1,20 +1,33 @@
 """Finds a scenario, applies the user's changes, and refuses it at once if anything is wrong."""
 
-import sys
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from importlib import resources
 from pathlib import Path
 from typing import Any
 
 from csiloop.components.core.errors import CsiloopError, unknown_name
+from csiloop.components.factory import add_import_folder
 
 from ..core.documents import Document, read_toml, validate
+from ..scores.setup import Cell
+from .chain_names import follow_methods
 from .channel_file import locate, use_channel_file
+from .expansion import expand
 from .figures import fit_figures
-from .normalizing import tidy_scenario
+from .normalizing import AutomaticName, chain_label, tidy_scenario
 from .overrides import OVERRULED_BY, changed, dotted
-from .schema import Cell, Scenario
-from .sweeps import expand, points
+from .schema import ScenarioTables
+from .sweeps import check_sweeps
+
+
+class Scenario(ScenarioTables):
+    """A study that has been checked. `load_scenario` makes one."""
+
+    def with_chain(self, name: str, **keys: Any) -> "Scenario":
+        """A copy with one more chain. `keys` are a chain's, and its methods may be classes or ready layers."""
+        chains = [chain.model_dump(exclude_unset=True) for chain in self.chain]
+        return load_scenario(self, {"chain": [*chains, {"name": name, **keys}]})
+
 
 ScenarioSource = str | Path | Mapping[str, Any] | Scenario
 
@@ -54,37 +67,50 @@ def load_scenario(source: ScenarioSource, overrides: Mapping[str, Any] | None = 
     changes = dotted(overrides or {})
     if isinstance(file := changes.get("channel.file"), str | Path):
         changes["channel.file"] = locate(file, Path())
-    document = tidy_scenario(document)
+    document = checked_document(document)
     # Mistakes in the file's own figures are refused; those that the changes leave without data are dropped.
     fit_figures(outline(document), strict="figure" not in changes and bool(document.get("chain")))
     chains_before = _chain_names(document)
     document = use_channel_file(document, changes, Path(origin).parent)
     if file and origin in built_in_scenarios():
         document["skip_misfits"] = True
-    document = tidy_scenario(changed(_with_sweeps_pinned(document, changes), changes))
+    document = checked_document(changed(_with_sweeps_pinned(document, changes), changes), changes)
     if "baseline" not in changes and str(document.get("baseline")).lower() in chains_before - _chain_names(document):
         document.pop("baseline", None)
     if document.get("figure") and document["chain"]:
         document["figure"] = fit_figures(outline(document), strict="figure" in changes)
-    scenario = validate(Scenario, document)
+    scenario = _validated(document)
     scenario._source, scenario._changes = origin, earlier | changes
-    if isinstance(origin, Path) and str(origin.parent) not in sys.path:
-        # Import paths may name modules beside the scenario.
-        sys.path.append(str(origin.parent))
+    if isinstance(origin, Path):
+        add_import_folder(origin.parent)
     expand(scenario)
     return scenario
 
 
+def checked_document(document: Mapping[str, Any], changed_keys: Collection[str] = ()) -> Document:
+    """The document in its tidy form, with sound sweeps and with automatic names that match their methods."""
+    tidy = tidy_scenario(document)
+    check_sweeps(outline(tidy))
+    return follow_methods(tidy, keep=changed_keys)
+
+
 def outline(document: Document) -> Scenario:
     """A tidy document's chains, sweeps, metrics and figures, without its system, which may need a file."""
-    scenario = validate(Scenario, {key: value for key, value in document.items() if key not in Cell.model_fields})
-    for sweep in (scenario.sweep, *(chain.sweep for chain in scenario.chain)):
-        points(sweep)
+    return _validated({key: value for key, value in document.items() if key not in Cell.model_fields})
+
+
+def _validated(document: Document) -> Scenario:
+    scenario = validate(Scenario, document)
+    for settings, chain in zip(scenario.chain, document.get("chain", ()), strict=True):
+        if isinstance(chain["name"], AutomaticName):
+            # Marked as not given, the name is left out of copies of the scenario, and so stays automatic in them.
+            vars(settings)["name"] = str(chain_label(chain))
+            settings.model_fields_set.remove("name")
     return scenario
 
 
 def _chain_names(document: Document) -> set[str]:
-    return {chain.name.lower() for chain in outline(document).chain}
+    return {chain_label(chain).lower() for chain in document["chain"]}
 
 
 def _with_sweeps_pinned(document: Document, changes: Document) -> Document:

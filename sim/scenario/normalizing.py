@@ -8,7 +8,31 @@ import numpy as np
 from csiloop.components import CsiloopError
 
 from ..core.documents import Document, flatten, with_key
-from .schema import KINDS, Cell, built_in
+from ..loop.settings import KINDS, built_in
+from ..scores.setup import Cell
+
+
+class AutomaticName(str):
+    """The name of a chain that was given none. Keys address the chain by it, and the results show its `label`."""
+
+    def __init__(self, name: str) -> None:
+        self.label = name
+
+
+def automatic_name(chain: Document) -> AutomaticName:
+    titles = [method_title(kind, chain) for kind in KINDS if kind in chain]
+    return AutomaticName(" + ".join(titles) or ("genie" if chain.get("genie") else "perfect"))
+
+
+def method_title(kind: str, chain: Document) -> str:
+    """The short name of a tidy chain's "codec" or "upsampler"."""
+    name = chain.get(kind, {}).get("name", "perfect" if kind == "codec" else "none")
+    return name.rpartition(":")[2] if isinstance(name, str) else getattr(name, "__name__", type(name).__name__)
+
+
+def chain_label(chain: Document) -> Any:
+    """A tidy chain's name in the results."""
+    return getattr(chain["name"], "label", chain["name"])
 
 
 def tidy_scenario(document: Mapping[str, Any]) -> Document:
@@ -38,7 +62,7 @@ def tidy_sweep(sweep: Mapping[str, Any]) -> Document:
     tidy: Document = {}
     for key, entry in _lower_keys(sweep).items():
         if not isinstance(entry, Mapping):
-            tidy[key] = np.asarray(entry).tolist() if isinstance(entry, np.ndarray | range) else entry
+            tidy[key] = entry.tolist() if isinstance(entry, np.ndarray) else entry
         elif key != "chain" and all(isinstance(variant, Mapping) for variant in entry.values()):
             tidy[key] = {label: _lower_keys(flatten(variant)) for label, variant in entry.items()}
         else:
@@ -73,10 +97,7 @@ def _tidy_table(table: Mapping[str, Any]) -> Document:
 
 def _tidy_chain(chain: Mapping[str, Any]) -> Document:
     tidy = _tidy_table(chain)
-    methods = [tidy[kind].get("name") for kind in KINDS if kind in tidy]
-    names = [name if isinstance(name, str) else getattr(name, "__name__", type(name).__name__) for name in methods]
-    default = " + ".join(name.rpartition(":")[2] for name in names) or ("genie" if tidy.get("genie") else "perfect")
-    return {"name": default} | tidy
+    return {"name": automatic_name(tidy)} | tidy
 
 
 def _tidy_figure(figure: Mapping[str, Any]) -> Document:

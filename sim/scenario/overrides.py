@@ -7,8 +7,9 @@ from csiloop.components.core.errors import CsiloopError, unknown_name
 
 from ..channels.settings import unread_keys
 from ..core.documents import Document, flatten, with_key
-from .normalizing import tidy_method, tidy_scenario, tidy_sweep
-from .schema import KINDS, Cell, built_in
+from ..loop.settings import KINDS, built_in
+from ..scores.setup import Cell
+from .normalizing import automatic_name, chain_label, tidy_method, tidy_scenario, tidy_sweep
 
 # Setting a key on the left drops an inherited one on the right, which would otherwise overrule it unnoticed.
 OVERRULED_BY = {
@@ -54,6 +55,8 @@ def change_chain(chain: Document, key: str, value: Any) -> Document:
     head, _, rest = key.partition(".")
     if head == "sweep":
         return _change_sweep(chain, rest, value)
+    if key == "name" and value is None:
+        return chain | {"name": automatic_name(chain)}
     if head in KINDS and rest in ("", "name") and value is not None:
         return chain | {head: tidy_method(head, value)}
     if head in KINDS:
@@ -90,17 +93,15 @@ def _options(kind: str, method: Document) -> set[str]:
 
 
 def _change_named_chain(chains: list[Document], path: str, value: Any) -> list[Document]:
-    names = [str(chain.get("name")) for chain in chains]
+    """`path` is a chain's name and then one of its keys. The name alone, with the value None, removes the chain."""
+    names = {str(name).lower(): at for at, chain in enumerate(chains) for name in (chain_label(chain), chain["name"])}
     # A name may hold dots, so the longest one that the key starts with is meant.
-    matches = [name for name in names if path.startswith(f"{name.lower()}.")]
-    if not matches:
-        if path in map(str.lower, names):
-            if value is None:
-                return [chain for chain, name in zip(chains, names, strict=True) if name.lower() != path]
-            raise CsiloopError(f"chain.{path} needs a key after it, as in chain.{path}.codec")
-        raise unknown_name("chain", path.partition(".")[0], names)
-    meant = max(matches, key=len)
-    return [
-        change_chain(chain, path[len(meant) + 1 :], value) if name == meant else chain
-        for chain, name in zip(chains, names, strict=True)
-    ]
+    meant = max((name for name in names if path.startswith(f"{name}.")), key=len, default=None)
+    if meant is not None:
+        key = path[len(meant) + 1 :]
+        return [change_chain(chain, key, value) if at == names[meant] else chain for at, chain in enumerate(chains)]
+    if path not in names:
+        raise unknown_name("chain", path.partition(".")[0], (str(chain["name"]) for chain in chains))
+    if value is not None:
+        raise CsiloopError(f"chain.{path} needs a key after it, as in chain.{path}.codec")
+    return [chain for at, chain in enumerate(chains) if at != names[path]]

@@ -1,12 +1,12 @@
 """The contract of a score: what the runner asks of anything that measures a chain."""
 
-from typing import TYPE_CHECKING, ClassVar, NamedTuple, TypeAlias
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
-if TYPE_CHECKING:
-    from ..scenario.schema import Setup
-    from .evaluation import Trial
+from ..loop.run import LoopRun
+from .setup import Setup
 
 
 class Ratio(NamedTuple):
@@ -24,35 +24,56 @@ class Stop(NamedTuple):
     min_users: int = 1
 
 
-# [user], or [user, n] for a metric with an axis, to be averaged; a ratio; or a constant, which gets no interval.
+# Values to average, [user] or for a metric with an axis [user, n]; a ratio; or a constant, which gets no interval.
 Samples: TypeAlias = np.ndarray | Ratio | float
 
 
+@dataclass(frozen=True)
 class Score:
-    """Measures some of `METRICS` on a block of users. Its module must not load Keras when it is imported."""
+    """Measures some metrics on a block of users, who report at `snapshots`.
 
-    # The scenario tables that it reads beyond the chain's own. Points that differ elsewhere are measured once.
-    tables: ClassVar[tuple[str, ...]] = ()
-    # Whether one block is enough, as for a cost.
-    once: ClassVar[bool] = False
-    max_users: ClassVar[int | None] = None
-    # Whether it follows `Trial.reports`, and so is charged the mean bits of a codec that reuses its basis.
-    reuses_basis: ClassVar[bool] = False
+    Its fields are all the settings that it reads beyond the chain's own. Sweep points with equal chains and equal
+    scores are therefore measured once. Its module must not load Keras when it is imported.
+    """
 
-    def check(self, setup: "Setup") -> None:
-        """Raises `CsiloopError` if the setup cannot be scored."""
+    snapshots: range
 
-    def group(self, setup: "Setup") -> int:
+    # Whether the first block of users is enough, as it is for a cost.
+    first_block_only: ClassVar[bool] = False
+    max_block_users: ClassVar[int] = 128
+
+    @classmethod
+    def of(cls, setup: Setup) -> Self:
+        """The score of this setup. Raises `CsiloopError` if it cannot be scored."""
+        return cls(setup.scored_snapshots)
+
+    @property
+    def group(self) -> int:
         """How many consecutive users are served, and so resampled, together. Blocks hold whole groups."""
         return 1
 
-    def snapshots(self, setup: "Setup") -> int:
-        """How many soundings of each user it asks for, which decides how many users fit in a block."""
-        return len(setup.scored_slots)
+    @property
+    def stored_bands(self) -> int:
+        """For how many snapshots it keeps a user's whole band, which decides how many users fit in a block."""
+        return len(self.snapshots)
 
-    def stop(self, setup: "Setup") -> Stop | None:
+    @property
+    def stop(self) -> Stop | None:
         return None
 
-    def measure(self, trial: "Trial", metrics: set[str]) -> dict[str, Samples]:
-        """The metrics that apply to the chain, in linear units. The extra key "bits" replaces the chain's bits."""
+    def measure(self, run: LoopRun, metrics: set[str]) -> dict[str, Samples]:
+        """The metrics that apply to the chain, in linear units, and under "bits" what a report took [user]."""
         raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class LastReportScore(Score):
+    """A score of the layers rather than of the reports. It looks at one report, at the last snapshot."""
+
+    @classmethod
+    def of(cls, setup: Setup) -> Self:
+        return cls(setup.scored_snapshots[-1:])
+
+    def bits(self, run: LoopRun) -> np.ndarray:
+        """The length of that report, [user]."""
+        return run.reports(self.snapshots)[0].bits

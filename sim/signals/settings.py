@@ -8,8 +8,8 @@ from pydantic import Field, model_validator
 
 from csiloop.components import CsiloopError, PilotGrid
 
-from ..channels.settings import LONGEST_MS, MOST_SUBCARRIERS, CarrierSettings, Deployment, GnbSettings, part_of
-from ..core.settings import AnyCase, Settings, SnrDb
+from ..channels.settings import LONGEST_MS, MOST_SUBCARRIERS, CarrierSettings, Deployment, GnbSettings
+from ..core.settings import AnyCase, Settings, SnrDb, part_of
 from .csi_rs import CsiRs, is_nr_band
 from .from_file import adopt_file, file_refusal
 from .srs import srs_subcarriers

@@ -6,16 +6,16 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
 from rich.console import Console
 from rich.progress import Progress as ProgressBar
 
 from csiloop.components import CsiloopError
 from csiloop.components.factory import method_name
 
+from ..core.files import NO_OVERWRITING, claim_output, publishing, require_free
 from ..core.runtime import load_keras
 from ..scenario.loading import ScenarioSource
-from .for_scenario import plan_for_scenario
+from .for_scenario import recipe_for_scenario
 from .progress import Progress
 from .recipe import Recipe, load_recipe
 
@@ -37,32 +37,44 @@ def train(
     (a name, an import path or a class), which is trained for that scenario's system. `overrides` changes dotted keys,
     and `channels` is a channel file to train on. `out` is a folder, or a file name that ends in `.npz`; the record,
     the recipe and the loss curve go beside the checkpoint. After a kill, the same call goes on where it stopped.
+
+    With `scenario`, a chain's name or "codec + upsampler" trains those two together. The file that is returned is then
+    the upsampler's, and the codec's is NAME.codec.npz beside it.
     """
     overrides = dict(overrides or {}) | ({"channel.file": str(Path(channels).resolve())} if channels else {})
     if scenario is not None:
-        recipe, name, checkpoint_key = plan_for_scenario(source, scenario, overrides)
+        recipe, name, checkpoint_keys = recipe_for_scenario(source, scenario, overrides)
     elif isinstance(source, type):
         raise CsiloopError(f"to train {source.__name__}, give scenario= or a recipe with it as the method")
     else:
-        recipe, checkpoint_key = load_recipe(source, overrides), None
+        recipe, checkpoint_keys = load_recipe(source, overrides), []
         name = method_name(recipe.method) if isinstance(source, Mapping) else Path(source).stem
     file = Path(out) if Path(out).suffix == ".npz" else Path(out) / f"{name}.npz"
-    _refuse_to_overwrite(file, recipe)
+    checkpoints = [*[file.with_suffix(".codec.npz")] * recipe.joint, file]
+    if file.exists():
+        raise CsiloopError(f"{file} exists; {NO_OVERWRITING}")
 
     load_keras()
     from .record import write_results
     from .trainer import Trainer
 
-    trainer = Trainer(recipe, file.with_suffix(".resume"))
+    trainer = Trainer(recipe)
     console = Console(stderr=True, quiet=not show_progress, highlight=False, markup=False, soft_wrap=True)
-    with _claim(file, recipe), _progress_bar(file.stem, recipe, console) as on_step:
-        trainer.run(on_step)
-        checkpoint = write_results(trainer, file)
-        trainer.resume_file.unlink()
-    console.print(*_summary(checkpoint.training), sep="\n")
-    usage = (
-        f"--set {shlex.quote(f'{checkpoint_key}={file}')}" if checkpoint_key else f'checkpoint = "{file.as_posix()}"'
-    )
+    with claim_output(file, trainer.identity()) as work, _progress_bar(file.stem, recipe, console) as on_step:
+        # The recipe's own file may lie where its copy would go, and is then left as it is.
+        beside = file.with_suffix(".toml")
+        has_recipe = beside.is_file() and load_recipe(beside).document() == recipe.document()
+        records = [file.with_suffix(".json"), file.with_suffix(".png"), *([] if has_recipe else [beside])]
+        require_free([*checkpoints, *records], work)
+        trainer.run(work / f"{file.stem}.resume", on_step)
+        with publishing(work, file) as staged:
+            record = write_results(trainer, [staged / checkpoint.name for checkpoint in checkpoints])
+            if has_recipe:
+                (staged / beside.name).unlink()
+    console.print(*_summary(record), sep="\n")
+    changes = (f"{key}={path}" for key, path in zip(checkpoint_keys, checkpoints, strict=False))
+    usage = " ".join(f"--set {shlex.quote(change)}" for change in changes)
+    usage = usage or " and ".join(f'checkpoint = "{path.as_posix()}"' for path in checkpoints)
     console.print(f"Use it in a scenario with {usage}")
     return file
 
@@ -76,34 +88,6 @@ def _summary(record: dict[str, Any]) -> Iterator[str]:
     for system in record["systems"]:
         score = f"SGCS {system['sgcs']:.4f}" if "sgcs" in system else f"NMSE {system['nmse_db']:.2f} dB"
         yield f"  {system['channel']}, {system['panel']}, {system['subcarriers']} subcarriers: validation {score}"
-
-
-@contextmanager
-def _claim(file: Path, recipe: Recipe) -> Iterator[None]:
-    """Keeps a second training from taking the same name while this one runs."""
-    file.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = FileLock(file.with_suffix(".lock")).acquire(blocking=False)
-    except Timeout as error:
-        raise CsiloopError(f"another training is making {file}; choose another --out") from error
-    try:
-        with lock:
-            _refuse_to_overwrite(file, recipe)
-            yield
-    finally:
-        file.with_suffix(".lock").unlink(missing_ok=True)
-
-
-def _refuse_to_overwrite(file: Path, recipe: Recipe) -> None:
-    unfinished = file.with_suffix(".resume").exists()
-    taken = [
-        path for path in (file, *([] if unfinished else map(file.with_suffix, (".json", ".png")))) if path.exists()
-    ]
-    beside = file.with_suffix(".toml")
-    if beside.exists() and load_recipe(beside).document() != recipe.document():
-        taken.append(beside)
-    if taken:
-        raise CsiloopError(f"{taken[0]} exists, and a training overwrites nothing; delete it or choose another --out")
 
 
 @contextmanager

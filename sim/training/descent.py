@@ -1,4 +1,4 @@
-"""Gradient steps on one network that several layers share, on any Keras back end."""
+"""Gradient steps on one network that the models of several systems share, on any Keras back end."""
 
 import logging
 import re
@@ -33,12 +33,12 @@ class _GuardedAdam(keras.optimizers.Adam):
 
 
 class _Objective(keras.Model):
-    """A layer's training loss as a model whose only weights are the shared network's."""
+    """A model's training loss as a Keras model, whose only weights are the shared network's."""
 
-    def __init__(self, layer: Any) -> None:
+    def __init__(self, model: Any) -> None:
         super().__init__(name="objective", autocast=False)
-        self.network = layer.network
-        self.sample_losses = layer.training_loss
+        self.network = model.network
+        self.sample_losses = model.training_loss
         self.built = True
 
     def call(self, inputs: dict[str, Array]) -> Array:
@@ -51,19 +51,19 @@ class _Objective(keras.Model):
 
 
 class Descent:
-    """Adam with a clipped gradient, on the network of `layers`."""
+    """Adam with a clipped gradient, on the network of `models`."""
 
-    def __init__(self, layers: Sequence[Any], recipe: Recipe) -> None:
-        self.network = layers[0].network
+    def __init__(self, models: Sequence[Any], recipe: Recipe) -> None:
+        self.network = models[0].network
         self._optimizer = _GuardedAdam(
             name="adam", global_clipnorm=recipe.clip_norm, weight_decay=recipe.weight_decay or None
         )
         self._optimizer.build(self.network.trainable_weights)
-        self._objectives = [_Objective(layer) for layer in layers]
+        self._objectives = [_Objective(model) for model in models]
         backend = keras.backend.backend()
-        for layer, objective in zip(layers, self._objectives, strict=True):
+        for model, objective in zip(models, self._objectives, strict=True):
             # JAX is always compiled, and PyTorch's compiler has no complex numbers.
-            compiles = layer.compiles if backend == "tensorflow" else backend == "jax"
+            compiles = model.compiles if backend == "tensorflow" else backend == "jax"
             objective.compile(self._optimizer, jit_compile=compiles)
 
     @property
@@ -71,7 +71,7 @@ class Descent:
         return int(to_numpy(self._optimizer.dropped))
 
     def step(self, system: int, inputs: dict[str, np.ndarray], learning_rate: float) -> float:
-        """Updates the network on one batch of layer number `system`, and returns the batch's mean loss."""
+        """Updates the network on one batch of that `system`, and returns the batch's mean loss."""
         self._optimizer.learning_rate = learning_rate
         return float(self._objectives[system].train_on_batch(inputs))
 
@@ -93,6 +93,6 @@ class Descent:
         return [*self.network.variables, *self._optimizer.variables]
 
 
-def validation_losses(layer: Any, inputs: dict[str, np.ndarray]) -> np.ndarray:
-    """The layer's loss on each sample, [batch]. It runs eagerly: tracing would cost more than these few batches."""
-    return to_numpy(layer.training_loss({name: ops.convert_to_tensor(x) for name, x in inputs.items()}, False))
+def validation_losses(model: Any, inputs: dict[str, np.ndarray]) -> np.ndarray:
+    """The model's loss on each sample, [batch]. It runs eagerly: tracing would cost more than these few batches."""
+    return to_numpy(model.training_loss({name: ops.convert_to_tensor(x) for name, x in inputs.items()}, False))

@@ -1,23 +1,25 @@
-"""The recipe that trains a method for a scenario: the scenario's system, at the shipped recipe's pace."""
+"""The recipe that trains a method for a scenario: the scenario's system, with the shipped recipe's optimiser."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from csiloop.components import CsiloopError
+from csiloop.components import CODECS, UPSAMPLERS, CsiloopError
 from csiloop.components.factory import import_path, method_name
 
 from ..core.documents import Document, read_toml, with_key
 from ..core.runtime import load_keras
-from ..scenario.loading import ScenarioSource, find_scenario, load_scenario
-from ..scenario.normalizing import KINDS, tidy_scenario
+from ..loop.feedback_loop import PERFECT
+from ..loop.settings import KINDS, MethodSettings
+from ..scenario.expansion import ChainPoint, expand
+from ..scenario.loading import Scenario, ScenarioSource, find_scenario, load_scenario
+from ..scenario.normalizing import tidy_scenario
 from ..scenario.overrides import changed, dotted
-from ..scenario.schema import Cell, Scenario
-from ..scenario.sweeps import Case, expand
+from ..scores.setup import Cell
 from .recipe import DEFAULT_USERS, Recipe, load_recipe, recipe_path, shipped_recipes
 from .users import file_split
 
 # What a shipped recipe says about its network and its optimiser, as opposed to its data.
-_PACE = (
+_NETWORK_AND_OPTIMISER = (
     "options",
     "steps",
     "batch",
@@ -33,18 +35,23 @@ _PACE = (
 )
 _RECIPE_KEYS = Recipe.model_fields.keys() - {*Cell.model_fields, *KINDS, "method", "system"}
 _EXAMPLES_PER_STORED_USER = 4
+# A joint training starts from trained weights where it can, so its steps are few and short.
+_JOINT = {"joint": True, "steps": 1000, "batch": 4, "learning_rate": 0.001}
 
 
-class Plan(NamedTuple):
-    """`checkpoint_key` is the scenario's key that takes the result, if one of its chains has the method."""
+class ScenarioRecipe(NamedTuple):
+    """`checkpoint_keys` are the scenario's keys that take the checkpoints, if one of its chains has the methods."""
 
     recipe: Recipe
     name: str
-    checkpoint_key: str | None = None
+    checkpoint_keys: list[str]
 
 
-def plan_for_scenario(method: Any, source: ScenarioSource, overrides: Mapping[str, Any]) -> Plan:
-    """`overrides` may hold the keys of a recipe and of a scenario, and picks among the chains that use the method."""
+def recipe_for_scenario(wanted: Any, source: ScenarioSource, overrides: Mapping[str, Any]) -> ScenarioRecipe:
+    """`wanted` is a method, or for a joint training a chain's name or "codec + upsampler".
+
+    `overrides` may hold the keys of a recipe and of a scenario, and picks among the chains that use the methods.
+    """
     for_recipe = {key: value for key, value in overrides.items() if key.partition(".")[0] in _RECIPE_KEYS}
     others = dotted({key: value for key, value in overrides.items() if key not in for_recipe})
     for_system = {key: value for key, value in others.items() if key.partition(".")[0] in Cell.model_fields}
@@ -52,20 +59,22 @@ def plan_for_scenario(method: Any, source: ScenarioSource, overrides: Mapping[st
     scenario = load_scenario(source, _without_checkpoints(source) | file)
     scenario = load_scenario(scenario, {key: others[key] for key in others if key not in for_system | file})
 
-    name = method_name(method)
-    uses = [
-        (case, kind)
-        for case in expand(scenario)[0]
-        for kind in KINDS
-        if getattr(case.setup, kind) and method_name(getattr(case.setup, kind).label) == name
-    ]
+    methods, points = _methods_and_points(wanted, expand(scenario)[0])
+    *codec, method = methods
     cell: Cell = scenario
-    document = _shipped_pace(import_path(method))
-    shipped_options, checkpoint_key = document.pop("options", {}), None
-    if uses:
-        case, kind = min(uses, key=lambda use: _distance(use[0], use[1], for_recipe | for_system))
-        cell, checkpoint_key = case.setup, f"chain.{case.chain}.{kind}.checkpoint"
-        document["options"] = getattr(case.setup, kind).options
+    document, checkpoint_keys = _shipped_settings(import_path(method)), []
+    shipped_options = document.pop("options", {})
+    if codec:
+        # The codec decides what may be varied, since it may rely on where the users are.
+        shift = _shipped_settings(import_path(*codec)).get("angle_shift", True)
+        document, shipped_options = _JOINT | {"codec": {"name": codec[0]}, "angle_shift": shift}, {}
+    if points:
+        point = min(points, key=lambda point: _distance(point, method, for_recipe | for_system))
+        used = dict(_uses(point, name) for name in methods)
+        cell, checkpoint_keys = point.setup, [f"chain.{point.chain}.{kind}.checkpoint" for kind in used]
+        document["options"] = list(used.values())[-1].options
+        if codec:
+            document["codec"] |= used["codec"].options
 
     tables = changed(cell.model_dump(include=set(Cell.model_fields), exclude_unset=True), for_system)
     document |= {"method": method, "rank": tables.pop("link", {}).get("rank", 1)} | tables
@@ -80,9 +89,25 @@ def plan_for_scenario(method: Any, source: ScenarioSource, overrides: Mapping[st
         document["kept_examples"] = min(recipe.kept_examples, most)
     recipe = load_recipe(document, for_recipe)
     as_shipped = recipe.model_copy(update={"options": shipped_options | recipe.options})
-    return Plan(
-        as_shipped if shipped_options and _builds(as_shipped) else recipe, f"{name}-{scenario.name}", checkpoint_key
-    )
+    recipe = as_shipped if shipped_options and _builds(as_shipped) else recipe
+    return ScenarioRecipe(recipe, f"{'+'.join(map(method_name, methods))}-{scenario.name}", checkpoint_keys)
+
+
+def _methods_and_points(wanted: Any, points: list[ChainPoint]) -> tuple[list[Any], list[ChainPoint]]:
+    """The one or two methods to train, with the codec first, and the points of the chains that have them."""
+    methods = [wanted]
+    if isinstance(wanted, str) and wanted.lower() not in CODECS | UPSAMPLERS:
+        named = [point for point in points if point.chain.lower() == wanted.lower() and point.setup.upsampler]
+        if named:
+            return [method.name for method in named[0].setup.methods.values() if method != PERFECT], named
+        methods = [name.strip() for name in wanted.split("+", 1)]
+    return methods, [point for point in points if all(_uses(point, method) for method in methods)]
+
+
+def _uses(point: ChainPoint, method: Any) -> Any:
+    """The kind and the settings under which a chain has this method, or None."""
+    uses: Iterable[tuple[str, MethodSettings]] = point.setup.methods.items()
+    return next((use for use in uses if method_name(use[1].label) == method_name(method)), None)
 
 
 def _without_checkpoints(source: ScenarioSource) -> Document:
@@ -99,28 +124,28 @@ def _without_checkpoints(source: ScenarioSource) -> Document:
 
 
 def _builds(recipe: Recipe) -> bool:
-    """The shipped size may be too large for a small system; the constructor's defaults then serve."""
+    """Whether its layers can be built. The shipped size may be too large for a small system."""
     load_keras()
-    from .layers import make_layers
+    from .models import make_models
 
     try:
-        make_layers(recipe.model_copy(update={"start_from": None}))
+        make_models(recipe.model_copy(update={"start_from": None}))
     except CsiloopError:
         return False
     return True
 
 
-def _shipped_pace(method: str) -> Document:
+def _shipped_settings(method: str) -> Document:
     for name in shipped_recipes():
         document = read_toml(recipe_path(name))
         if document["method"] == method.lower():
             document = document.get("system", [{}])[0] | document
-            return {key: document[key] for key in _PACE if key in document}
+            return {key: document[key] for key in _NETWORK_AND_OPTIMISER if key in document}
     return {}
 
 
-def _distance(case: Case, kind: str, given: Mapping[str, Any]) -> int:
-    """How many of the keys that single this case out are missing from `given`, or differ from it."""
-    own = case.changes | {f"options.{key}": value for key, value in getattr(case.setup, kind).options.items()}
+def _distance(point: ChainPoint, method: Any, given: Mapping[str, Any]) -> int:
+    """How many of the keys that single this point out are missing from `given`, or differ from it."""
+    own = point.changes | {f"options.{key}": value for key, value in _uses(point, method)[1].options.items()}
     keys = [key for key in own.keys() | given.keys() if key.partition(".")[0] in {*Cell.model_fields, "options"}]
     return sum(own.get(key) != given.get(key) for key in keys) if keys and given.keys() & set(keys) else 0

@@ -4,7 +4,6 @@ import json
 import zipfile
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -12,12 +11,13 @@ from csiloop.components import CsiloopError
 
 from ..core.files import atomic_path
 
-VERSION = 1
-
 
 @dataclass
 class Progress:
-    """`losses` has each step's loss, and `validations` a (step, loss) pair for each validation."""
+    """`losses` has each step's loss, and `validations` a (step, loss) pair for each validation.
+
+    `best_weights` are those of `best_step`, or the first weights while it is None.
+    """
 
     losses: list[float] = field(default_factory=list)
     validations: list[tuple[int, float]] = field(default_factory=list)
@@ -36,25 +36,20 @@ class Progress:
         return np.inf if self.best_step is None else dict(self.validations)[self.best_step]
 
 
-def save_progress(path: Path, identity: dict[str, Any], progress: Progress, state: list[np.ndarray]) -> None:
-    """`identity` says which training this is; `state` is the weights and the optimiser's memory."""
+def save_progress(path: Path, progress: Progress, state: list[np.ndarray]) -> None:
+    """`state` is the weights and the optimiser's memory. Only the code that wrote the file ever reads it."""
     plain = {name: value for name, value in vars(progress).items() if name != "best_weights"}
-    header = {"version": VERSION, "identity": identity, "progress": plain, "best": len(progress.best_weights)}
+    header = {"progress": plain, "best": len(progress.best_weights)}
     with atomic_path(path) as partial, open(partial, "wb") as file:
         np.savez(file, *progress.best_weights, *state, header=json.dumps(header))
 
 
-def load_progress(path: Path, identity: dict[str, Any]) -> tuple[Progress, list[np.ndarray]]:
-    """What `save_progress` wrote, if it was for the same training."""
-    advice = "delete it to start afresh, or choose another --out"
+def load_progress(path: Path) -> tuple[Progress, list[np.ndarray]]:
     try:
         with open(path, "rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
             header = json.loads(str(archive["header"]))
             arrays = [archive[f"arr_{index}"] for index in range(len(archive) - 1)]
-        same = header["version"] == VERSION and header["identity"] == identity
     except (ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
-        raise CsiloopError(f"{path} is damaged; {advice}") from error
-    if not same:
-        raise CsiloopError(f"{path} belongs to an unfinished training with another recipe, network or data; {advice}")
+        raise CsiloopError(f"{path} is damaged; delete it to start afresh, or choose another --out") from error
     best = header["best"]
     return Progress(**header["progress"], best_weights=arrays[:best]), arrays[best:]

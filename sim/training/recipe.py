@@ -1,21 +1,22 @@
 """A recipe: which method to train, on which systems, and for how long."""
 
-import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, field_serializer, field_validator, model_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from csiloop.components import CODECS, UPSAMPLERS, CsiloopError
+from csiloop.components.core.catalog import check_limits
 from csiloop.components.core.checkpoint import SHIPPED
 from csiloop.components.core.errors import unknown_name
-from csiloop.components.factory import add_import_folder, import_path
+from csiloop.components.factory import add_import_folder
 
 from ..core.documents import Document, flatten, read_toml, validate, with_key
+from ..loop.settings import KINDS, FeedbackSystem, MethodSettings
 from ..scenario.channel_file import locate
 from ..scenario.overrides import changed
-from ..scenario.schema import FeedbackSettings
+from ..scenario.resolved import plain_values
 from ..signals.settings import System
 
 DEFAULT_USERS = 4000
@@ -34,7 +35,7 @@ SnrRange = Annotated[tuple[Decibels, Decibels], AfterValidator(_ascending)]
 FactorRange = Annotated[tuple[Factor, Factor], AfterValidator(_ascending)]
 
 
-class TrainingSystem(System):
+class TrainingSystem(FeedbackSystem):
     """One kind of user that the network trains on: a scenario's system tables, and what to vary."""
 
     weight: float = Field(1, gt=0)
@@ -59,8 +60,7 @@ class TrainingSystem(System):
     """Rolls each training user's beams on both links: by whole rows and columns, or by any amount in `azimuth`."""
     rank: int = Field(1, ge=1, le=8)
     """The layers that a precoder codec reports."""
-    feedback: FeedbackSettings = FeedbackSettings()
-    codec: dict[str, Any] | None = None
+    codec: MethodSettings | None = None
     """A channel codec in front of the upsampler, as in a chain. Its distortion joins the noise variance."""
     kept_examples: int | None = Field(None, ge=1)
     """Sounds this many examples once and draws batches from them. Left out, every batch is sounded afresh."""
@@ -70,12 +70,10 @@ class TrainingSystem(System):
     @field_validator("codec", mode="before")
     @classmethod
     def _name_alone(cls, codec: Any) -> Any:
-        return {"name": codec} if isinstance(codec, str) else codec
+        return {"name": codec} if isinstance(codec, str | type) else codec
 
     @model_validator(mode="after")
     def _variations_suit_the_data(self) -> Self:
-        if self.codec is not None and "name" not in self.codec:
-            raise ValueError("codec.name is missing")
         if self.keep_prepared and not self.kept_examples:
             raise ValueError("keep_prepared needs kept_examples")
         if self.delay_stretch and self.channel.file:
@@ -118,6 +116,8 @@ class Recipe(TrainingSystem):
     """Stops after this many validations in a row that fail to improve on the best one after a step."""
     start_from: str | None = None
     """A checkpoint, by shipped name or file, whose weights the training starts from."""
+    joint: bool = False
+    """Trains the `codec` in front of the upsampler too, for the error of the whole chain."""
     system: tuple[TrainingSystem, ...] = ()
     """The systems. Each step draws one of them by `weight`."""
 
@@ -135,9 +135,14 @@ class Recipe(TrainingSystem):
             raise unknown_name("learned method", str(method), learned)
         return name
 
-    @field_serializer("method")
-    def _by_name(self, method: Any) -> str:
-        return import_path(method)
+    @model_validator(mode="after")
+    def _methods_can_be_built(self) -> Self:
+        for system in self.systems:
+            if self.joint and system.codec is None:
+                raise ValueError("joint needs a codec in front of the upsampler")
+            for kind in KINDS:
+                check_limits(kind, self.method, system.options)
+        return self
 
     @property
     def systems(self) -> tuple[TrainingSystem, ...]:
@@ -145,8 +150,7 @@ class Recipe(TrainingSystem):
 
     def document(self) -> Document:
         """The keys that were given, as JSON and TOML can hold them."""
-        given = self.model_dump(mode="json", exclude_unset=True, exclude_none=True)
-        return json.loads(json.dumps(given), parse_constant=lambda _: "inf")
+        return plain_values(self.model_dump(exclude_unset=True), infinity="inf")
 
 
 def shipped_recipes() -> list[str]:

@@ -11,36 +11,38 @@ import numpy as np
 import tomli_w
 from matplotlib.figure import Figure
 
-from csiloop.components import PrecoderCodec, Upsampler, metrics
+from csiloop.components import metrics
 from csiloop.components.core.checkpoint import Checkpoint, read_checkpoint
 from csiloop.components.factory import method_name
 
-from ..core.files import atomic_path
-from .batches import Feed
+from .batches import Batches
+from .models import TrainedPart
 from .progress import Progress
 from .trainer import Trainer
 
 
-def write_results(trainer: Trainer, file: Path) -> Checkpoint:
-    """Writes the checkpoint `file`, and beside it the recipe, the record and the loss curve."""
-    checkpoint = _checkpoint(trainer)
-    # A recipe that is already there is the very one that was trained from.
-    if not file.with_suffix(".toml").exists():
-        with atomic_path(file.with_suffix(".toml")) as partial:
-            partial.write_text(tomli_w.dumps(trainer.recipe.document()), encoding="utf-8")
-    with atomic_path(file.with_suffix(".png")) as partial:
-        draw_losses(trainer.progress, file.stem, partial)
-    with atomic_path(file.with_suffix(".json")) as partial:
-        partial.write_text(json.dumps(checkpoint.record, indent=1) + "\n", encoding="utf-8")
-    # The checkpoint comes last: once it is there, the training is whole.
-    with atomic_path(file) as partial, open(partial, "wb") as stream:
-        checkpoint.write(stream)
-    return checkpoint
+def write_results(trainer: Trainer, files: list[Path]) -> dict[str, Any]:
+    """Writes each trained part's checkpoint to its file, and beside the last the recipe, the record and the losses.
+
+    Returns that record's account of the training.
+    """
+    systems = [_describe(batches) for batches in trainer.batches]
+    for part, file in zip(trainer.parts, files, strict=True):
+        checkpoint = _checkpoint(trainer, part, systems)
+        with open(file, "wb") as stream:
+            checkpoint.write(stream)
+    file.with_suffix(".toml").write_text(tomli_w.dumps(trainer.recipe.document()), encoding="utf-8")
+    file.with_suffix(".json").write_text(json.dumps(checkpoint.record, indent=1) + "\n", encoding="utf-8")
+    draw_losses(trainer.progress, file.stem, file.with_suffix(".png"))
+    return checkpoint.training
 
 
-def _checkpoint(trainer: Trainer) -> Checkpoint:
-    recipe, progress, network = trainer.recipe, trainer.progress, trainer.layer.network
-    earlier = read_checkpoint(recipe.start_from, with_weights=False).training if recipe.start_from else {}
+def _checkpoint(trainer: Trainer, part: TrainedPart, systems: list[dict[str, Any]]) -> Checkpoint:
+    recipe, progress, network = trainer.recipe, trainer.progress, part.layers[0].network
+    earlier = read_checkpoint(part.start, with_weights=False).training if part.start else {}
+    # Users that an earlier training saw stay seen, and in a joint training each part learns from the other.
+    starts = [read_checkpoint(other.start, with_weights=False).training for other in trainer.parts if other.start]
+    seen_files = [*trainer.files, *(file for start in starts for file in start.get("files", ()))]
     training = {
         "seed": recipe.seed,
         "steps": progress.step,
@@ -53,41 +55,38 @@ def _checkpoint(trainer: Trainer) -> Checkpoint:
         "parameters": int(network.count_params()),
         "validation_loss": progress.best_loss,
         "validations": {str(step): round(loss, 6) for step, loss in progress.validations if math.isfinite(loss)},
-        "systems": [_describe(feed) for feed in trainer.feeds],
-        # Users that an earlier training saw stay seen.
-        "files": trainer.files + [file for file in earlier.get("files", ()) if file not in trainer.files],
+        "systems": systems,
+        "files": list({file["fingerprint"]: file for file in seen_files}.values()),
         "backend": keras.backend.backend(),
         "versions": {package: version(package) for package in ("csiloop", "keras", "numpy")},
         "recipe": recipe.document(),
     }
-    first, *others = (system.options for system in recipe.systems)
-    options = {key: value for key, value in first.items() if all(other.get(key) == value for other in others)}
-    return Checkpoint(method_name(recipe.method), options, trainer.layer.fits(), training, network.get_weights())
+    return Checkpoint(method_name(part.method), part.options, part.layers[0].fits(), training, network.get_weights())
 
 
-def _describe(feed: Feed) -> dict[str, Any]:
-    system = feed.system
+def _describe(batches: Batches) -> dict[str, Any]:
+    system, users = batches.system, len(batches.training_users)
     return {
-        "channel": system.channel.file.name if system.channel.file else system.channel.model,
+        "channel": system.channel.file.name if system.channel.file else str(system.channel.model),
         "panel": str(system.gnb.panel),
         "subcarriers": system.carrier.width,
-        "training_users": min(len(feed.training_users), system.kept_examples or len(feed.training_users)),
-        "validation_users": len(feed.validation_users),
-    } | _score(feed)
+        "training_users": min(users, system.kept_examples or users),
+        "validation_users": len(batches.validation_users),
+    } | _score(batches)
 
 
-def _score(feed: Feed) -> dict[str, float]:
-    """On the validation users, as a study would run the layer: a codec goes through its bits."""
-    layer, scores = feed.layer, []
-    score = metrics.sgcs if isinstance(layer, PrecoderCodec) else metrics.squared_error_ratio
-    for example in feed.validation_examples:
-        if isinstance(layer, Upsampler):
-            estimate = layer.estimate(example.source, example.uplink, example.noise_var, example.uplink_noise_var)
+def _score(batches: Batches) -> dict[str, float]:
+    """The NMSE or SGCS on the validation users, through the same loop and the same bits as in a study."""
+    loop, scores = batches.loop, []
+    score = metrics.sgcs if loop.reports_precoders else metrics.squared_error_ratio
+    for sounding in batches.validation_soundings():
+        knowledge, _ = loop.step(sounding)
+        if loop.upsampler is None:
+            scores.append(score(knowledge.decoded, loop.source(sounding.clean_pilots)))
         else:
-            estimate = layer.decode(layer.encode(example.source), example.uplink)
-        scores.append(score(estimate, example.target))
+            scores.append(score(knowledge.channel, sounding.truth))
     mean = float(np.concatenate(scores).mean())
-    if isinstance(layer, PrecoderCodec):
+    if loop.reports_precoders:
         return {"sgcs": round(mean, 4)}
     return {"nmse_db": round(10 * math.log10(max(mean, 1e-30)), 2)}
 

@@ -23,7 +23,7 @@ _USERS_PER_DRAW = 256
 
 
 def file_split(users: int) -> dict[str, range]:
-    """A file's users, 80 : 10 : 10. Runs, not random picks: neighbours along a track are near copies of each other."""
+    """Splits a file's users 80 : 10 : 10, in unbroken runs, because neighbours along a track are near copies."""
     if users < 3:
         raise CsiloopError(f"training on a file needs at least 3 users to split, and this one has {users}")
     tenth = max(1, users // 10)
@@ -85,29 +85,29 @@ class Users:
         return [self.source[self.ids[position] : self.ids[position] + 1] for position in positions]
 
 
-class HeldUsers(Users):
+class UsersInMemory(Users):
     """Drawn users, which stay in memory as paths once the first is picked."""
 
     def pick(self, positions: np.ndarray) -> list[Channels]:
-        return [self._held[positions]]
+        return [self._paths[positions]]
 
     @functools.cached_property
-    def _held(self) -> PathChannels:
+    def _paths(self) -> PathChannels:
         # Filling one array in place needs half the memory of joining the parts.
         first: Any = self.source[:1]
-        held = first[np.zeros(len(self), int)]
+        paths = first[np.zeros(len(self), int)]
         for part in self.runs(len(self), _USERS_PER_DRAW):
-            for whole, some in zip(_per_user_arrays(held), _per_user_arrays(part), strict=True):
+            for whole, some in zip(_per_user_arrays(paths), _per_user_arrays(part), strict=True):
                 whole[part.user_ids] = some
-        return held
+        return paths
 
     @property
-    def held_bytes(self) -> int:
+    def memory_bytes(self) -> int:
         return len(self) * sum(array.nbytes for array in _per_user_arrays(self.source[:1]))
 
 
 def _per_user_arrays(channels: Any) -> list[np.ndarray]:
-    return [channels.user_ids, channels.delay_spread_s, *channels.downlink, *channels.uplink]
+    return [channels.user_ids, channels.delay_spread_s, *channels.downlink, *(channels.uplink or ())]
 
 
 class UserPools:
@@ -131,16 +131,17 @@ class UserPools:
         seed = 1000 * system.seed + [*self.training, key].index(key)
         if key not in self.training:
             source = open_channels(deployment(system.drawn_users, seed), "train")
-            self.training[key] = HeldUsers(source, range(len(source)))
+            self.training[key] = UsersInMemory(source, range(len(source)))
         source = open_channels(deployment(system.validation_users, seed), "validation")
         return self.training[key], Users(source, range(len(source)))
 
 
 def stretched(channels: PathChannels, factors: np.ndarray) -> PathChannels:
     """With each drawn user's delays multiplied by `factors` [user]. The offset between the links stays as it was."""
-    added_s = (factors[:, None] - 1) * channels.downlink.delays_s
-    downlink, uplink = (
-        Paths(paths.gains, paths.delays_s + added_s).normalized(channels.carrier.spacing_hz, channels.carrier.width)
-        for paths in (channels.paths("downlink"), channels.paths("uplink"))
-    )
+    carrier, added_s = channels.carrier, (factors[:, None] - 1) * channels.downlink.delays_s
+
+    def later(paths: Paths) -> Paths:
+        return Paths(paths.gains, paths.delays_s + added_s).normalized(carrier.spacing_hz, carrier.width)
+
+    downlink, uplink = later(channels.downlink), channels.uplink and later(channels.uplink)
     return replace(channels, downlink=downlink, uplink=uplink, delay_spread_s=channels.delay_spread_s * factors)

@@ -11,15 +11,16 @@ from pathlib import Path
 
 import numpy as np
 
-from csiloop.components import CODECS, UPSAMPLERS, make_codec, make_upsampler
+from csiloop.components import CODECS, UPSAMPLERS
 from csiloop.components.core.arrays import to_numpy
 from csiloop.components.core.checkpoint import shipped_checkpoints
 from csiloop.sim.channels.source import open_channels
 from csiloop.sim.core.runtime import load_keras
-from csiloop.sim.loop.feedback_loop import ue_precoders
+from csiloop.sim.loop.feedback_loop import FeedbackLoop
+from csiloop.sim.loop.layers import LayerSettings
+from csiloop.sim.loop.settings import MethodSettings
 from csiloop.sim.signals.settings import System
 from csiloop.sim.signals.sounding import sound
-from csiloop.sim.training.layers import layer_arguments
 from csiloop.sim.training.recipe import TrainingSystem, load_recipe
 
 
@@ -35,16 +36,15 @@ def outputs(names, reference=None):
         tables = {table: getattr(system, table) for table in ("carrier", "gnb", "ue", "csi_rs", "srs")}
         sounded = System(channel={"model": "cdl-c", "users": 2}, **tables)
         sounding = sound(open_channels(sounded)[:], sounded, 0)
-        panel, shape, options = layer_arguments(system, CODECS[name].reports if name in CODECS else None)
+        method = MethodSettings(name=name, **system.options)
+        layer = LayerSettings.of("codec" if name in CODECS else "upsampler", method, system, system.rank).build()
         if name in UPSAMPLERS:
-            upsampler = make_upsampler(name, panel, shape, **options)
+            upsampler = layer
             inputs = (sounding.pilots, sounding.uplink, sounding.noise_var, sounding.uplink_noise_var)
             results[f"{name}: arrays"] = to_numpy(upsampler(*inputs))
             results[f"{name}: tensors"] = to_numpy(upsampler(*map(keras.ops.convert_to_tensor, inputs)))
             continue
-        codec, report = make_codec(name, panel, shape, **options), sounding.pilots
-        if codec.reports == "precoders":
-            report = ue_precoders(report, system.grid, system.feedback, system.rank)
+        codec, report = layer, FeedbackLoop.around(system, layer).source(sounding.pilots)
         results[f"{name}: bits"] = codec.encode(keras.ops.convert_to_tensor(report))
         results[f"{name}: decoded"] = codec.decode((reference or results)[f"{name}: bits"], sounding.uplink)
     return results

@@ -11,10 +11,9 @@ from csiloop.sim import load_scenario, run
 from csiloop.sim.channels.source import open_channels
 from csiloop.sim.link.mac.throughput import Reports, deliver
 from csiloop.sim.link.phy.true_channel import TrueChannel
-from csiloop.sim.loop.feedback_loop import FeedbackChain
-from csiloop.sim.scenario.schema import Setup
-from csiloop.sim.scores.downlink import air_of, assumed_gains_of, modes_of
-from csiloop.sim.scores.evaluation import Trial
+from csiloop.sim.loop.run import LoopRun
+from csiloop.sim.scores.downlink import Throughput
+from csiloop.sim.scores.setup import Setup
 
 LONG_RUN = 96
 SHORT_RUNS = (16, 8)
@@ -37,24 +36,22 @@ def short_runs_against_a_long_one():
         channel = {"users": 16, "slots": 4 + 5 * LONG_RUN, "speed_kmh": speed_kmh}
         for codec in ("type1", "etype2", "perfect"):
             setup = Setup(channel=channel, codec={"name": codec}, link={"users": 4})
-            trial = Trial(setup, FeedbackChain(setup), open_channels(setup)[:16])
-            long, *shorts = (mean_mbps(trial, reports) for reports in (LONG_RUN, *SHORT_RUNS))
+            score, loop_run = Throughput.of(setup), LoopRun(setup, open_channels(setup)[:16])
+            long, *shorts = (mean_mbps(score, loop_run, reports) for reports in (LONG_RUN, *SHORT_RUNS))
             print(
                 f"{speed_kmh:3} km/h {codec:8}{long:6.1f}", *(f"{100 * (short / long - 1):+5.1f}" for short in shorts)
             )
 
 
-def mean_mbps(trial, reports):
-    whole, bits = air_of(trial), []
-    modes, gains = modes_of(trial, whole, 1), assumed_gains_of(trial, whole, 1)
+def mean_mbps(score, loop_run, reports):
+    whole, bits = score.true_channel(loop_run), []
+    modes, gains = score.modes(loop_run, 1), score.assumed_gains(loop_run, 1)
     for start in range(0, LONG_RUN, reports):
         some = slice(start, start + reports)
         true_channel = TrueChannel(
-            trial.channels, replace(whole.timeline, reports=whole.timeline.reports[some]), 4, whole.prg_subcarriers
+            loop_run.channels, replace(whole.timeline, reports=whole.timeline.reports[some]), 4, whole.prg_subcarriers
         )
-        bits.append(
-            deliver(true_channel, [Reports(modes[:, some], gains[:, :, :, some])], trial.setup.link, start).bits
-        )
+        bits.append(deliver(true_channel, [Reports(modes[:, some], gains[:, :, :, some])], score.link, start).bits)
     return 4 * np.mean(bits) * whole.timeline.slots_per_s / 1e6
 
 

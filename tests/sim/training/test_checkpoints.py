@@ -5,9 +5,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from csiloop.components import CODECS, UPSAMPLERS, CsiloopError, Panel, PilotGrid, make_codec, make_upsampler
+from csiloop.components import CODECS, UPSAMPLERS, CsiloopError, Panel, PilotGrid, make_upsampler
 from csiloop.components.core.checkpoint import SHIPPED, read_checkpoint, shipped_checkpoints
-from csiloop.sim.training.layers import layer_arguments
+from csiloop.sim.loop.layers import LayerSettings
+from csiloop.sim.loop.settings import MethodSettings
 from csiloop.sim.training.recipe import load_recipe, shipped_recipes
 
 VERSION_1 = Path(__file__).with_name("gain-version-1.npz")
@@ -31,12 +32,10 @@ def test_a_shipped_checkpoint_comes_from_its_recipe_and_loads_for_its_system(nam
     assert recipe.start_from in (None, *NAMES)
     assert checkpoint.training["files"] == []
 
-    make = make_codec if recipe.method in CODECS else make_upsampler
-    reports = CODECS[recipe.method].reports if recipe.method in CODECS else None
-    panel, shape, options = layer_arguments(recipe.systems[0], reports)
-    np.testing.assert_equal(
-        make(recipe.method, panel, shape, name, **options).network.get_weights(), checkpoint.weights
-    )
+    method = MethodSettings(name=recipe.method, checkpoint=name, **recipe.systems[0].options)
+    kind = "codec" if recipe.method in CODECS else "upsampler"
+    layer = LayerSettings.of(kind, method, recipe.systems[0], recipe.systems[0].rank).build()
+    np.testing.assert_equal(layer.network.get_weights(), checkpoint.weights)
 
 
 def test_a_version_1_file_still_gives_its_result():

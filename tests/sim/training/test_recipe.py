@@ -4,7 +4,7 @@ import pytest
 
 from csiloop.components import CsiloopError, Panel, make_codec
 from csiloop.sim.signals.settings import System
-from csiloop.sim.training.for_scenario import plan_for_scenario
+from csiloop.sim.training.for_scenario import recipe_for_scenario
 from csiloop.sim.training.recipe import Recipe, load_recipe
 from csiloop.sim.training.trainer import learning_rate
 
@@ -13,8 +13,8 @@ def test_systems_inherit_key_by_key_and_overrides_reach_them_all():
     defaults = {"channel": {"class_mix": [1, 1, 1], "users": 9}, "codec": {"name": "pca-ad", "components": 2}}
     systems = [{"gnb": {"rows": 4}, "batch": 3}, {"channel": {"model": "cdl-a"}, "codec": {"name": "perfect"}}]
     first, second = load_recipe({"method": "SRCNN", "system": systems} | defaults, {"batch": 5}).systems
-    assert (first.gnb.rows, first.channel.class_mix, first.codec["components"]) == (4, (1, 1, 1), 2)
-    assert (second.gnb.rows, second.channel.class_mix, second.codec) == (2, None, {"name": "perfect"})
+    assert (first.gnb.rows, first.channel.class_mix, first.codec.options["components"]) == (4, (1, 1, 1), 2)
+    assert (second.gnb.rows, second.channel.class_mix, second.codec.options) == (2, None, {})
     assert (first.batch, second.batch, second.drawn_users) == (5, 5, 9)
 
 
@@ -59,11 +59,11 @@ def test_a_scenario_lends_the_system_and_options_of_the_chain_that_the_keys_poin
         "sweep": {"panel": panels},
         "chain": chains,
     }
-    recipe, _, key = plan_for_scenario("evcsinet", scenario, {})
+    recipe, _, (key,) = recipe_for_scenario("evcsinet", scenario, {})
     assert (key, recipe.options["blocks"], recipe.feedback.subband_rb) == ("chain.A.codec.checkpoint", 2, 8)
 
     keys = {"gnb.columns": 4, "options.latents": 20, "link.rank": 2, "steps": 7}
-    recipe, _, key = plan_for_scenario("evcsinet", scenario, keys)
+    recipe, _, (key,) = recipe_for_scenario("evcsinet", scenario, keys)
     assert (key, recipe.options["latents"], recipe.feedback.subband_rb) == ("chain.B.codec.checkpoint", 20, 4)
     assert (recipe.gnb.columns, recipe.rank, recipe.steps, recipe.channel.slots) == (4, 2, 7, 1)
     assert recipe.drawn_users >= 4000
@@ -71,12 +71,12 @@ def test_a_scenario_lends_the_system_and_options_of_the_chain_that_the_keys_poin
 
 def test_the_shipped_size_is_taken_unless_the_system_is_too_small_for_it():
     shipped = load_recipe("evcsinet").options
-    assert plan_for_scenario("evcsinet", {"chain": [{"codec": "evcsinet"}]}, {}).recipe.options == shipped
+    assert recipe_for_scenario("evcsinet", {"chain": [{"codec": "evcsinet"}]}, {}).recipe.options == shipped
     small = {"gnb": {"rows": 1, "columns": 2}, "chain": [{"codec": "evcsinet"}]}
     assert shipped["latents"] > 2 * 4 * 13
     with pytest.raises(CsiloopError, match="train one with: csiloop train evcsinet"):
         make_codec("evcsinet", Panel(1, 2, 2), 13)
-    assert plan_for_scenario("evcsinet", small, {}).recipe.options == {}
+    assert recipe_for_scenario("evcsinet", small, {}).recipe.options == {}
 
 
 def test_the_manual_lists_every_key():

@@ -4,12 +4,12 @@ import shlex
 import numpy as np
 import pytest
 import tomli_w
-from filelock import FileLock
 
 from csiloop.components import CsiloopError, make_codec, make_upsampler
 from csiloop.components.core.checkpoint import read_checkpoint
 from csiloop.sim import generate, load_scenario, run, train
 from csiloop.sim.cli import main
+from csiloop.sim.core.files import claim_output
 from csiloop.sim.training import record, trainer
 from csiloop.sim.training.recipe import load_recipe
 
@@ -71,8 +71,8 @@ def test_a_killed_training_goes_on_to_the_same_weights(recipe, variant, tmp_path
     monkeypatch.setattr(trainer.Trainer, "_step", killed_once)
     with pytest.raises(KeyboardInterrupt):
         train(recipe, out=tmp_path / "killed")
-    assert [path.name for path in (tmp_path / "killed").iterdir()] == ["Gain.resume"]
-    with pytest.raises(CsiloopError, match="another recipe"):
+    assert [path.name for path in (tmp_path / "killed").iterdir()] == ["Gain.npz.csiloop-progress"]
+    with pytest.raises(CsiloopError, match="unfinished work with other settings"):
         train(recipe, {"seed": 2}, out=tmp_path / "killed")
 
     resumed = read_checkpoint(train(recipe, out=tmp_path / "killed"))
@@ -170,7 +170,7 @@ def test_what_cannot_train_is_refused_before_any_file_is_made(recipe, changes, c
 
 
 def test_two_trainings_cannot_take_one_name(recipe, tmp_path):
-    with FileLock(tmp_path / "Gain.lock"), pytest.raises(CsiloopError, match="another training"):
+    with claim_output(tmp_path / "Gain.npz"), pytest.raises(CsiloopError, match="being written by another"):
         train(recipe, out=tmp_path)
 
 

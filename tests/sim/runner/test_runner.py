@@ -12,7 +12,7 @@ from csiloop.components.metrics import nmse_db, sgcs
 from csiloop.components.precoders import subband_precoders
 from csiloop.sim import generate, load_scenario, run
 from csiloop.sim.channels.generating import save_channels
-from csiloop.sim.loop import feedback_loop as chain
+from csiloop.sim.loop.source import ReportSource
 from csiloop.sim.scores import catalog as metrics
 from csiloop.sim.scores.base import Ratio, Score, Stop
 from csiloop.sim.signals.sounding import sound
@@ -74,7 +74,7 @@ def test_the_ue_lines_up_ports_that_sit_on_different_subcarriers(small, delay_s)
     scenario = small({"csi_rs.mode": "nr", "csi_rs.density": 0.5, "gnb.rows": 4})
     beam = np.exp(2j * np.pi * np.random.default_rng(0).random((1, 1, 32, 1)))
     pilots = scenario.grid.measure(beam * np.exp(-2j * np.pi * 15e3 * delay_s * np.arange(144)))
-    precoders = chain.ue_precoders(pilots, scenario.grid, scenario.feedback, 1)
+    precoders = ReportSource(scenario.grid, scenario.feedback, rank=1)(pilots)
     assert sgcs(precoders, beam.conj().repeat(3, axis=-1)) > 0.99
 
 
@@ -122,17 +122,16 @@ def test_a_sweep_computes_nothing_twice(small, monkeypatch):
 
 
 class EveryThirdUserFails(Score):
-    def stop(self, setup):
-        return Stop("failures", 4)
+    stop = Stop("failures", 4)
 
-    def measure(self, trial, metrics):
-        users = trial.channels.user_ids
+    def measure(self, run, metrics):
+        users = run.channels.user_ids
         return {"failures": Ratio(users % 3 == 0, np.full(len(users), 2)), "bits": users}
 
 
 @pytest.mark.parametrize("block_users", [3, 7, 40])
 def test_a_score_stops_at_the_same_user_whatever_the_blocks(small, pick, monkeypatch, block_users):
-    monkeypatch.setitem(metrics.METRICS, "failures", metrics.Metric("Failures", f"{__name__}:EveryThirdUserFails"))
+    monkeypatch.setitem(metrics.METRICS, "failures", metrics.Metric("Failures", EveryThirdUserFails))
     row = pick(run(small({"channel.users": 40}, metrics=["failures"], block_users=block_users)), "failures")
     assert (row.samples, row.value, row.bits) == (10, 4 / 20, 4.5)
 
@@ -151,7 +150,7 @@ def test_what_cannot_run_is_refused_before_anything_is_written(small, tmp_path):
     with pytest.raises(CsiloopError, match="components should be a valid integer, not 'two'"):
         run(small(chain=[{"codec": PCA | {"components": "two"}}]), tmp_path / "out")
     with pytest.raises(CsiloopError, match=r"needs about [\d,]+ GB"):
-        run(small({"channel.slots": 10**8}), tmp_path / "out")
+        run(small({"channel.slots": 10**5, "carrier.resource_blocks": 275, "gnb.columns": 256}), tmp_path / "out")
     with pytest.raises(CsiloopError, match="train one with") as error:
         run(load_scenario("quickstart", {"gnb.rows": 3, "chain": [{"codec": "csinet"}]}), tmp_path / "out")
     command = shlex.split(str(error.value).partition("with: ")[2])

@@ -6,14 +6,15 @@ import numpy as np
 import pytest
 
 from csiloop.components import CsiloopError
-from csiloop.sim import load_scenario
+from csiloop.sim import Scenario, load_scenario
 from csiloop.sim.core.documents import parse_assignments, table_in
 from csiloop.sim.runner.plan import Plan
+from csiloop.sim.scenario.expansion import expand
 from csiloop.sim.scenario.loading import built_in_scenarios
 from csiloop.sim.scenario.resolved import resolved_toml
-from csiloop.sim.scenario.schema import Cell, ChainSettings, Scenario
-from csiloop.sim.scenario.sweeps import expand
+from csiloop.sim.scenario.schema import ChainSettings
 from csiloop.sim.scores.catalog import METRICS
+from csiloop.sim.scores.setup import Cell
 
 DOCS = Path(__file__).parents[3] / "docs"
 TEXT = """title = "Übersicht 通道"
@@ -32,7 +33,7 @@ upsampler = "ul-wiener"
 def test_built_in_scenarios_fit_their_checkpoints_and_read_back_when_resolved(name, tmp_path):
     scenario = load_scenario(name)
     assert scenario.title and not scenario.skip_misfits
-    assert {case.chain for case in Plan(scenario).cases} == {chain.name for chain in scenario.chain}
+    assert {point.chain for point in Plan(scenario).points} == {chain.name for chain in scenario.chain}
     (tmp_path / "again.toml").write_text(resolved_toml(scenario), encoding="utf-8")
     assert tomllib.loads(resolved_toml(load_scenario(tmp_path / "again.toml"))) == tomllib.loads(
         resolved_toml(scenario)
@@ -120,16 +121,16 @@ def test_sweeps_variants_and_chain_keys_combine(small):
             {"codec": "pca-ad", "sweep": {"codec.components": [1, 2, 3]}},
         ],
     )
-    cases, _ = expand(scenario)
-    assert len(cases) == 2 * 2 * (1 + 3)
-    masking, *_, pca = (case.setup for case in cases[-4:])
+    points, _ = expand(scenario)
+    assert len(points) == 2 * 2 * (1 + 3)
+    masking, *_, pca = (point.setup for point in points[-4:])
     assert (masking.upsampler.options, masking.gnb.rows, masking.csi_rs.step) == ({"threshold": 2}, 3, 6)
     assert (pca.codec.options, pca.upsampler, pca.csi_rs.step) == ({"components": 3}, None, None)
 
 
 def test_an_override_is_never_undone_by_the_scenario(small):
     def steps(scenario):
-        return [case.setup.grid.pilot_step for case in expand(scenario)[0]]
+        return [point.setup.grid.pilot_step for point in expand(scenario)[0]]
 
     swept = small(sweep={"csi_rs.step": [3, 6]}, figure=[{"metric": "nmse_db", "x": "csi_rs.step"}])
     assert steps(load_scenario(swept, {"csi_rs.step": 4})) == [4]

@@ -13,15 +13,16 @@ from csiloop.sim.channels.source import open_channels
 from csiloop.sim.signals.settings import System
 from csiloop.sim.signals.sounding import sound
 from csiloop.sim.training.augment import beam_shift, shifted
-from csiloop.sim.training.batches import Feed
-from csiloop.sim.training.layers import make_layers
+from csiloop.sim.training.batches import Batches
+from csiloop.sim.training.models import make_models
 from csiloop.sim.training.recipe import load_recipe
 from csiloop.sim.training.users import UserPools, stretched
 
 
-def feed_of(document):
+def batches_of(document):
     recipe = load_recipe(document)
-    return Feed(0, recipe, make_layers(recipe)[0], *UserPools().open(recipe))
+    loops, models, _ = make_models(recipe)
+    return Batches(0, recipe, loops[0], models[0], *UserPools().open(recipe))
 
 
 def test_a_shift_rolls_the_beams():
@@ -47,7 +48,7 @@ def test_a_shifted_example_is_the_sounding_of_the_shifted_channel_on_an_nr_grid(
 
 def test_each_user_gets_the_noise_that_it_is_told_of(recipe):
     changes = {"batch": 400, "carrier": {"resource_blocks": 20}, "csi_rs_snr_db": [0, 20], "noiseless_share": 0.25}
-    example = next(feed_of(recipe | changes).examples())
+    example = next(batches_of(recipe | changes).examples())
     noisy = example.noise_var > 0
     assert noisy.mean() == pytest.approx(0.75, abs=0.07)
     assert np.quantile(-10 * np.log10(example.noise_var[noisy]), [0, 0.5, 1]) == pytest.approx([0, 10, 20], abs=1.5)
@@ -59,11 +60,11 @@ def test_each_user_gets_the_noise_that_it_is_told_of(recipe):
 @pytest.mark.parametrize("variant", [{}, {"kept_examples": 100}, {"kept_examples": 100, "keep_prepared": True}])
 def test_a_batch_depends_on_the_seed_and_its_number_alone(recipe, variant):
     recipe |= variant | {"delay_stretch": [0.5, 2]}
-    used, fresh = feed_of(recipe), feed_of(recipe)
+    used, fresh = batches_of(recipe), batches_of(recipe)
     earlier = used.batch(3)
     np.testing.assert_equal(used.batch(7), fresh.batch(7))
     assert not np.allclose(earlier["x"], fresh.batch(7)["x"])
-    assert not np.allclose(earlier["x"], feed_of(recipe | {"seed": 2}).batch(3)["x"])
+    assert not np.allclose(earlier["x"], batches_of(recipe | {"seed": 2}).batch(3)["x"])
 
 
 def test_training_validation_and_test_share_no_user_and_equal_deployments_share_theirs(recipe):

@@ -26,7 +26,7 @@ class Fragile(Linear):
     blocks = 0
 
     def estimate(self, *arguments):
-        Fragile.blocks += 1
+        Fragile.blocks += len(arguments[0]) == 3
         if Fragile.blocks == 2:
             try:
                 Path(__file__).with_name("armed").unlink()
@@ -58,13 +58,13 @@ def test_a_killed_run_goes_on_where_it_stopped(study, tmp_path, monkeypatch):
     assert killed.returncode == -signal.SIGKILL and not (out / "results.csv").exists()
     with pytest.raises(CsiloopError, match="unfinished"):
         read_results(out)
-    with pytest.raises(CsiloopError, match="an unfinished run of another scenario"):
+    with pytest.raises(CsiloopError, match="unfinished work with other settings"):
         run(load_scenario(path, {"seed": 9}), out)
 
     measured, measure = [], Plan.measure
     monkeypatch.setattr(Plan, "measure", lambda *given: measured.append(given[1].users.start) or measure(*given))
     pd.testing.assert_frame_equal(run(path, out), expected)
-    assert measured == [3, 6, 9] and not (out / ".progress").exists()
+    assert measured == [3, 6, 9] and not list(out.glob("*progress"))
 
 
 def test_a_full_disk_leaves_no_half_block(study, tmp_path, monkeypatch):

@@ -1,0 +1,100 @@
+"""Builds the layer that a scenario's or a recipe's entry asks for, in the shape that its system needs."""
+
+import inspect
+from dataclasses import dataclass
+from typing import Any, Self, get_type_hints
+
+from pydantic import create_model
+
+from csiloop.components import CsiloopError, Panel, PilotGrid, make_codec, make_upsampler
+from csiloop.components.factory import check_options, method_class
+
+from ..core.documents import validate
+from ..core.runtime import load_keras
+from ..core.settings import Settings
+from .settings import FeedbackSystem, MethodSettings, built_in
+
+
+@dataclass(frozen=True)
+class LayerSettings:
+    """All that a codec or an upsampler is built from, so equal settings can share one layer.
+
+    `shape` is a codec's number of frequencies, or an upsampler's grid. `system_options` are the options that follow
+    from the system, such as the rank.
+    """
+
+    kind: str
+    method: MethodSettings
+    panel: Panel
+    shape: int | PilotGrid
+    system_options: tuple[tuple[str, int], ...] = ()
+
+    @classmethod
+    def of(cls, kind: str, method: MethodSettings, system: FeedbackSystem, rank: int = 1) -> Self:
+        """The settings of a "codec" or an "upsampler" for `system`. Only a precoder codec depends on `rank`."""
+        panel, grid = system.gnb.panel, system.grid
+        if kind == "upsampler":
+            return cls(kind, method, panel, grid)
+        if layer_class(kind, method).reports == "channel":
+            frequencies, options = grid.pilots, {"rx_antennas": system.ue.antennas}
+        else:
+            pilot_subbands = system.feedback.subbands(grid)[0]
+            frequencies, options = int(pilot_subbands[-1]) + 1, {"rank": rank}
+            if len(set(pilot_subbands)) < frequencies:
+                raise CsiloopError("a subband holds no pilot; use wider subbands or denser pilots")
+        # A user's class that serves one stream need not take the argument.
+        return cls(kind, method, panel, frequencies, tuple(item for item in options.items() if item[1] > 1))
+
+    def build(self) -> Any:
+        """The layer, with its trained weights if it has any."""
+        method, make = self.method, make_codec if self.kind == "codec" else make_upsampler
+        shape: Any = self.shape
+        if method.is_ready:
+            layer = self._ready()
+        else:
+            layer = make(method.name, self.panel, shape, method.checkpoint, **self._options())
+        wanted = dict(self.system_options)
+        if self.kind == "codec" and layer.streams != wanted.get("rank", wanted.get("rx_antennas", 1)):
+            raise CsiloopError(f"{method.label} reports {layer.streams} streams; link.rank or ue.antennas must agree")
+        return layer
+
+    def build_untrained(self) -> Any:
+        cls, options = layer_class(self.kind, self.method), self._options()
+        check_options(self.method.name, cls, options)
+        return cls(self.panel, self.shape, **options)
+
+    def _ready(self) -> Any:
+        layer, label = self.method.name, self.method.label
+        if self.method.options or self.method.checkpoint:
+            raise CsiloopError(f"{label} is a ready layer, so it takes no options; give its class instead")
+        if (layer.panel, layer.frequencies if self.kind == "codec" else layer.grid) != (self.panel, self.shape):
+            raise CsiloopError(f"{label} was made for another panel or band; give its class instead")
+        return layer
+
+    def _options(self) -> dict[str, Any]:
+        """The constructor's options. A built-in method's are checked against its type annotations."""
+        cls, options = layer_class(self.kind, self.method), self.method.options
+        if built_in(self.kind, self.method.name):
+            hints = get_type_hints(cls.__init__)
+            fields: dict[str, Any] = {name: (hints.get(name, Any), ...) for name in options}
+            options = dict(validate(create_model("Options", __base__=Settings, **fields), options))
+        return options | dict(self.system_options)
+
+
+class LayerCache(dict[LayerSettings, Any]):
+    """Builds each layer when it is first asked for."""
+
+    def __missing__(self, settings: LayerSettings) -> Any:
+        return self.setdefault(settings, settings.build())
+
+
+def layer_class(kind: str, method: MethodSettings) -> Any:
+    """The class of a "codec" or an "upsampler". This loads Keras."""
+    load_keras()
+    from csiloop.components import Codec, Upsampler
+
+    cls = type(method.name) if method.is_ready else method_class(kind, method.name)
+    base = Codec if kind == "codec" else Upsampler
+    if not (inspect.isclass(cls) and issubclass(cls, base)):
+        raise CsiloopError(f"{kind} {method.label} is not a subclass of csiloop.components.{base.__name__}")
+    return cls

@@ -1,0 +1,126 @@
+"""The scenario tables that decide the feedback: its subbands, and the methods of a chain."""
+
+from collections.abc import Hashable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import ConfigDict, Field
+
+from csiloop.components import CODECS, UPSAMPLERS, PilotGrid
+from csiloop.components.core.catalog import Method
+
+from ..channels.settings import ReciprocitySettings
+from ..core.settings import AnyCase, Settings, part_of
+from ..signals.settings import SrsSettings, System
+
+KINDS = ("codec", "upsampler")
+
+
+class FeedbackSettings(Settings):
+    subband_rb: int = Field(4, ge=1)
+    """Resource blocks per subband, for precoder codecs and for GCS and SGCS. The last subband may be short."""
+    subband_subcarriers: int | None = Field(None, ge=1)
+    """The subband in subcarriers, for a band that is not made of resource blocks. It replaces `subband_rb`."""
+    average: Annotated[Literal["covariance", "channel"], AnyCase] = "covariance"
+    """What is averaged over a subband before its eigenvectors are taken: as in 3GPP, or as in the PCA paper."""
+    reports: int | None = Field(None, ge=1)
+    """Scores only each user's last so many reports. Left out, one report at every snapshot that allows it."""
+
+    def subbands(self, grid: PilotGrid) -> tuple[np.ndarray, np.ndarray]:
+        """The subband of each pilot and of each subcarrier. A last subband without a pilot joins its neighbour."""
+        of_subcarrier = np.arange(grid.subcarriers) // (self.subband_subcarriers or 12 * self.subband_rb)
+        of_pilot = of_subcarrier[list(grid.downlink)]
+        return of_pilot, np.minimum(of_subcarrier, of_pilot[-1])
+
+
+class FeedbackSystem(System):
+    """A system, and the subbands on which its UEs report."""
+
+    feedback: FeedbackSettings = FeedbackSettings()
+
+
+class MethodSettings(Settings):
+    """A codec or an upsampler. Its other keys are the method's options."""
+
+    model_config = ConfigDict(extra="allow")
+
+    name: Any
+    """A built-in name or `module:Class`. From Python, also a class, a function or a ready layer."""
+    checkpoint: str | Path | None = None
+    """A checkpoint file, or the name of a shipped one. Left out, the first shipped one that fits."""
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return self.model_extra or {}
+
+    @property
+    def is_ready(self) -> bool:
+        """Whether it is a layer, rather than a name, a class or a function that one is made from."""
+        return hasattr(self.name, "panel") and not isinstance(self.name, type)
+
+    @property
+    def label(self) -> str:
+        """The name as text; for an object, its import path."""
+        if isinstance(self.name, str):
+            return self.name
+        named = self.name if hasattr(self.name, "__name__") else type(self.name)
+        return f"{named.__module__}:{named.__name__}"
+
+    @property
+    def is_users_own(self) -> bool:
+        return ":" in self.label
+
+    @property
+    def weights_source(self) -> str | Path | None:
+        """The checkpoint that is named, or the one that a ready layer was made from."""
+        source = self.checkpoint or getattr(self.name, "checkpoint", None)
+        return source if isinstance(source, str | Path) else None
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, MethodSettings) and _hashable(dict(self)) == _hashable(dict(other))
+
+    def __hash__(self) -> int:
+        return hash(_hashable(dict(self)))
+
+
+class Methods(Settings):
+    codec: MethodSettings | None = None
+    """What the UE reports with: a name, or a table of `name`, `checkpoint` and options. Left out, `perfect`."""
+    upsampler: MethodSettings | None = None
+    """What fills in the band, given like `codec`. Left out, each subcarrier takes its nearest pilot."""
+    genie: bool = False
+    """The gNB is given the true channel, with no pilots and no feedback: an upper bound."""
+
+    @property
+    def methods(self) -> dict[str, MethodSettings]:
+        """The codec and the upsampler by kind, as far as they are given."""
+        return {kind: method for kind in KINDS if (method := getattr(self, kind))}
+
+    @property
+    def checkpoints(self) -> list[str | Path]:
+        return [method.weights_source for method in self.methods.values() if method.weights_source]
+
+
+class LoopSettings(Methods, FeedbackSystem):
+    """A chain's methods, and the system that they work in."""
+
+
+def without_uplink(settings: System) -> System:
+    """The system as the UE sees it. Systems that differ only in their uplink give equal results."""
+    reciprocal = settings.channel.model_copy(update=dict(ReciprocitySettings()))
+    return part_of(settings, System).model_copy(update={"channel": reciprocal, "srs": SrsSettings(enabled=False)})
+
+
+def built_in(kind: str, name: Any) -> Method | None:
+    """The catalogue's entry for a "codec" or "upsampler", if it has one."""
+    return (CODECS if kind == "codec" else UPSAMPLERS).get(name.lower()) if isinstance(name, str) else None
+
+
+def _hashable(value: Any) -> Hashable:
+    """Plain values compare by content. Any other object, such as a layer or an array, is equal only to itself."""
+    if isinstance(value, Mapping):
+        return frozenset((key, _hashable(entry)) for key, entry in value.items())
+    if isinstance(value, list | tuple):
+        return tuple(map(_hashable, value))
+    return repr(value) if isinstance(value, str | int | float | Path | None) else id(value)

@@ -1,0 +1,196 @@
+"""Expands a scenario into each chain at each point of its sweeps, and checks them without loading Keras."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from csiloop.components import CODECS, UPSAMPLERS
+from csiloop.components.core.catalog import check_limits
+from csiloop.components.core.checkpoint import read_checkpoint
+from csiloop.components.core.errors import CsiloopError, unknown_name
+
+from ..core.documents import Document, flatten, validate, with_key
+from ..loop.settings import KINDS, FeedbackSettings, Methods, built_in
+from ..scores.catalog import DEFAULT_METRICS, METRICS
+from ..scores.setup import Cell, Setup
+from ..signals.from_file import replaced_by_file
+from .chain_names import follow_methods
+from .channel_file import locate
+from .normalizing import chain_label, tidy_scenario
+from .overrides import change_chain, changed
+from .schema import ChainSettings, ScenarioTables
+from .sweeps import count_points, points
+
+_NO_PHASE = "reports precoders, which have no phase across subbands"
+
+
+@dataclass(frozen=True, eq=False)
+class ChainPoint:
+    """One chain at one point of the sweeps.
+
+    `labels` and `own_labels` give the value or variant of each key that the scenario and the chain sweep. `changes`
+    are the keys that the sweeps and the chain set. `metrics` is None where the defaults apply, and `unmeasurable` are
+    the metrics that were skipped.
+    """
+
+    chain: str
+    labels: dict[str, Any]
+    own_labels: dict[str, Any]
+    changes: dict[str, Any]
+    setup: Setup
+    metrics: tuple[str, ...] | None
+    unmeasurable: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        return _describe(self.chain, self.labels | self.own_labels)
+
+    def scored(self, reports: str) -> tuple[str, ...]:
+        """Its metrics, given whether its codec `reports` the "channel" or "precoders". Refuses a senseless chain."""
+        if reason := self.setup.file_refusal(reports, self.setup.upsampler is not None):
+            raise CsiloopError(reason)
+        applies = {name for name, metric in METRICS.items() if reports == "channel" or not metric.needs_channel}
+        if reports == "precoders" and self.setup.codec:
+            if self.setup.upsampler:
+                raise CsiloopError(f"{self.setup.codec.label} {_NO_PHASE}, so they cannot be upsampled in delay")
+            for name in set(self.metrics or ()) - applies:
+                raise CsiloopError(f"{self.setup.codec.label} {_NO_PHASE}, so it has no {name}; change its metrics")
+        return tuple(name for name in self.metrics or DEFAULT_METRICS if name in applies - set(self.unmeasurable))
+
+
+class Misfits:
+    """Refuses what cannot run or, with `skip_misfits`, skips it and notes the reason."""
+
+    def __init__(self, scenario: ScenarioTables) -> None:
+        self.skip = scenario.skip_misfits
+        self.skipped: dict[str, dict[str, None]] = {}
+
+    def add(self, subject: str, where: str, error: CsiloopError) -> None:
+        """`subject` names the chain or the metric that cannot run, and `where` the point at which it cannot."""
+        if not self.skip:
+            raise CsiloopError(f"{where}: {error}") from error
+        self.skipped.setdefault(str(error), {})[subject] = None
+
+    def require_some(self, runnable: list[ChainPoint]) -> None:
+        if self.skipped and not runnable:
+            raise CsiloopError(f"nothing is left to run. {self.notes()[0]}")
+
+    def notes(self) -> list[str]:
+        return [f"Skipped {', '.join(subjects)}: {reason}" for reason, subjects in self.skipped.items()]
+
+
+def _describe(chain: str, labels: dict[str, Any]) -> str:
+    where = ", ".join(f"{key} = {value}" for key, value in labels.items())
+    return f"chain {chain!r}" + (f" at {where}" if where else "")
+
+
+def no_uplink(subject: str, setup: Setup) -> CsiloopError:
+    cause = "the channel file has none" if setup.channel.file else "srs.enabled is false"
+    if not isinstance(setup.channel.model, str):
+        cause = "a Sionna model object gives only the downlink"
+    return CsiloopError(f"{subject} needs the uplink, and {cause}")
+
+
+def expand(scenario: ScenarioTables) -> tuple[list[ChainPoint], Misfits]:
+    """The points that can run, as far as the catalogue tells, and those that were skipped."""
+    _check_names(scenario)
+    document = follow_methods(tidy_scenario(scenario.model_dump(exclude_unset=True)))
+    runnable: list[ChainPoint] = []
+    misfits = Misfits(scenario)
+    for labels, changes in points(scenario.sweep):
+        at_point = changed(document, changes)
+        for chain in at_point["chain"]:
+            name = str(chain_label(chain))
+            for own_labels, own_changes in points(chain.get("sweep", {})):
+                try:
+                    setup, own_keys, metrics = _resolve(scenario, at_point, chain, own_changes)
+                    point = ChainPoint(name, labels, own_labels, changes | own_keys, setup, metrics)
+                    _check(point)
+                except CsiloopError as error:
+                    misfits.add(repr(name), _describe(name, labels | own_labels), error)
+                else:
+                    runnable += filter(None, [_with_measurable_metrics(point, misfits)])
+    misfits.require_some(runnable)
+    return runnable, misfits
+
+
+def _check_names(scenario: ScenarioTables) -> None:
+    names = [chain.name.lower() for chain in scenario.chain]
+    for chain in scenario.chain:
+        if names.count(chain.name.lower()) > 1:
+            raise CsiloopError(f"two chains are named {chain.name!r}; give each a name of its own")
+        for key in chain.sweep.keys() & scenario.sweep.keys():
+            raise CsiloopError(f"chain {chain.name!r} sweeps {key}, which the scenario sweeps too")
+        for metric in (*(scenario.metrics or ()), *(chain.metrics or ())):
+            if metric not in METRICS:
+                raise unknown_name("metric", metric, METRICS)
+    if scenario.baseline is not None:
+        if scenario.baseline.lower() not in names:
+            raise unknown_name("baseline chain", scenario.baseline, [chain.name for chain in scenario.chain])
+        if count_points(scenario.chain[names.index(scenario.baseline.lower())].sweep) > 1:
+            raise CsiloopError(f"the baseline {scenario.baseline!r} has a sweep of its own; name a chain without one")
+
+
+def _resolve(
+    scenario: ScenarioTables, document: Document, chain: Document, own_changes: Document
+) -> tuple[Setup, Document, tuple[str, ...] | None]:
+    """A chain's setup, the system keys that it sets itself, and its metrics."""
+    for key, value in own_changes.items():
+        chain = change_chain(chain, key, value)
+    settings = validate(ChainSettings, chain)
+    own_keys = flatten({table: chain[table] for table in Cell.model_fields if table in chain})
+    scoring = document.get("feedback", FeedbackSettings())
+    cell = changed({table: document[table] for table in Cell.model_fields if table in document}, own_keys)
+    if isinstance(file := cell.get("channel", {}).get("file"), str | Path):
+        for key in filter(replaced_by_file, own_keys):
+            raise CsiloopError(f"it sets {key}, which the channel file decides")
+        cell = with_key(cell, "channel.file", locate(file, scenario.folder))
+    methods = {name: chain[name] for name in Methods.model_fields if name in chain}
+    if not settings.genie:
+        methods.setdefault("codec", {"name": "perfect"})
+    for kind in KINDS:
+        if (checkpoint := methods.get(kind, {}).get("checkpoint")) and locate(checkpoint, scenario.folder).is_file():
+            methods[kind] = methods[kind] | {"checkpoint": locate(checkpoint, scenario.folder)}
+    return validate(Setup, cell | methods | {"scoring": scoring}), own_keys, settings.metrics or scenario.metrics
+
+
+def _check(point: ChainPoint) -> None:
+    setup = point.setup
+    if setup.genie and (setup.codec or setup.upsampler):
+        raise CsiloopError("a genie knows the true channel, so it takes no codec or upsampler")
+    for kind, method in setup.methods.items():
+        if not (isinstance(method.name, str) or callable(method.name)):
+            raise CsiloopError(f"{kind}.name should be a name, not {method.name!r}")
+        if entry := built_in(kind, method.name):
+            for option in method.options.keys() - set(entry.options):
+                raise unknown_name(f"{method.name} option", option, entry.options)
+            check_limits(kind, method.name, method.options)
+            if method.checkpoint and not entry.learned:
+                raise CsiloopError(f"{method.name} has no weights, so it takes no checkpoint")
+            if entry.needs_uplink and not setup.srs.enabled:
+                raise no_uplink(method.name, setup)
+        elif ":" not in method.label:
+            raise unknown_name(kind, method.name, CODECS if kind == "codec" else UPSAMPLERS)
+    for checkpoint in setup.checkpoints:
+        read_checkpoint(checkpoint, with_weights=False)
+    if codec := built_in("codec", setup.codec and setup.codec.name):
+        point.scored(codec.reports)
+    most = min(setup.ue.antennas, setup.gnb.panel.ports)
+    if setup.link.rank > most:
+        raise CsiloopError(f"link.rank = {setup.link.rank} needs as many UE antennas and gNB ports, not {most}")
+
+
+def _with_measurable_metrics(point: ChainPoint, misfits: Misfits) -> ChainPoint | None:
+    """The point without the metrics that its setup cannot give, or None if that leaves none."""
+    setup = point.setup
+    wanted = point.metrics or DEFAULT_METRICS
+    kept = []
+    for metric in wanted:
+        try:
+            if (group := METRICS[metric].score.of(setup).group) > setup.channel.users:
+                raise CsiloopError(f"serving {group} users together needs as many, not {setup.channel.users}")
+            kept.append(metric)
+        except CsiloopError as error:
+            misfits.add(metric, str(point), error)
+    if len(kept) == len(wanted):
+        return point
+    return replace(point, unmeasurable=tuple(set(wanted) - set(kept))) if kept else None

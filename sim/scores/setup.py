@@ -1,0 +1,21 @@
+"""The settings that a score is made from."""
+
+from ..link.settings import LinkSettings
+from ..loop.settings import FeedbackSettings, FeedbackSystem, LoopSettings
+
+
+class Cell(FeedbackSystem):
+    """A system with its feedback and its downlink."""
+
+    link: LinkSettings = LinkSettings()
+
+
+class Setup(LoopSettings, Cell):
+    """One chain at one point of the sweep, with every key resolved."""
+
+    # The subbands of the truth, which a chain's own `feedback` does not change.
+    scoring: FeedbackSettings = FeedbackSettings()
+
+    @property
+    def scored_snapshots(self) -> range:
+        return self.report_slots[-(self.feedback.reports or 0) :]
