@@ -71,7 +71,10 @@ def run_study(
         with claim(Path(out), scenario, StudyIdentity.of(scenario, plan), reuse, numbered) as folder:
             if folder.work is None:
                 _log.warning(f"{folder.path} already holds the results of this study; nothing was run.")
-                return read_results(folder.path), folder.path
+                results = read_results(folder.path)
+                for note in results.notes[len(plan.notes) :]:
+                    _log.warning(note)
+                return results, folder.path
             results = _results(scenario, _measure(plan, folder, workers, scheduler, bar))
             bar.update(bar.task_ids[0], description="Drawing")
             from .report.page import write_figures_and_report
@@ -103,6 +106,9 @@ def _measure(plan: Plan, folder: RunFolder | None, workers: int | None, schedule
             if bar.disable and folder and time.monotonic() - last_told > _SECONDS_BETWEEN_LOG_LINES:
                 _log.warning(f"{index + 1} of {len(plan.blocks)} blocks are done.")
                 last_told = time.monotonic()
+    for note in totals.notes():
+        plan.note(note)
+        _log.warning(note)
     return totals
 
 

@@ -72,10 +72,13 @@ class FeedbackLoop:
             noise_var = noise_var + codec.distortion(report.payload)
         return Decoded(values, noise_var, report.ssb), state
 
-    def upsample(self, decoded: Decoded, uplink: np.ndarray | None, uplink_noise_var: np.ndarray) -> np.ndarray | None:
+    def upsample(
+        self, decoded: Decoded, uplink: np.ndarray | None, uplink_noise_var: np.ndarray, run: Caller = call
+    ) -> np.ndarray | None:
         """At the gNB: the whole band [user, rx, port, subcarrier], or None if precoders were reported."""
         if self.upsampler is not None:
-            return self.upsampler.estimate(decoded.values, uplink, decoded.noise_var, uplink_noise_var, decoded.ssb)
+            inputs = decoded.values, uplink, decoded.noise_var, uplink_noise_var, decoded.ssb
+            return run(self.upsampler.estimate, *inputs)
         return None if self.reports_precoders else nearest_pilot(decoded.values, self.source.grid)
 
     def forward(self, pilots: Any, uplink: Any, noise_var: Any, uplink_noise_var: Any, training: bool) -> Any:

@@ -28,6 +28,8 @@ def _plain(value: object) -> str:
 
 
 def _estimate(metric: str, value: float, low: float, high: float, signed: bool) -> str:
+    if math.isnan(value):
+        return ""
     sign = "+" if signed else ""
     if not np.isfinite([value, low, high]).all():
         return f"{value:{sign},.0f}" if abs(value) >= 1000 else f"{value:{sign}.4g}"

@@ -23,7 +23,7 @@ from ..loop.run import BlockCache, LoopRun, cache_owners
 from ..loop.settings import without_uplink
 from ..scenario.expansion import ChainPoint, expand, no_uplink
 from ..scenario.loading import Scenario
-from ..scores.base import Ratio
+from ..scores.base import Ratio, Unknown
 from ..scores.catalog import METRICS
 from ..scores.setup import Cell, Setup
 from ..signals.delay_notices import delay_notices
@@ -31,8 +31,8 @@ from ..signals.settings import System
 from ..training.users import held_out_users, refuse_seen_users
 from .blocks import MOST_BLOCKS, Block, Job, cut_blocks
 
-# Under "classes" each user's delay-spread class. Under "job/metric" a constant, or numerators and denominators
-# [2, user, axis].
+# Under "classes" each user's delay-spread class. Under "job/metric" a constant, numerators and denominators
+# [2, user, axis], or as text the reason why it is unknown.
 Measured = dict[str, np.ndarray]
 
 
@@ -151,6 +151,8 @@ class Plan:
 
 
 def _as_array(samples: Any) -> np.ndarray:
+    if isinstance(samples, Unknown):
+        return np.asarray(samples.reason)
     if not isinstance(samples, Ratio):
         if np.ndim(samples) == 0:
             return np.asarray(samples, float)

@@ -28,6 +28,7 @@ class Totals:
         self.done: set[int] = set()
         self._tallies: dict[tuple[int, str], Tally] = {}
         self._constants: dict[tuple[int, str], tuple[float, int]] = {}
+        self._reasons: dict[tuple[int, str], str] = {}
 
     def add(self, block: Block, measured: Measured) -> None:
         classes = measured["classes"]
@@ -37,12 +38,23 @@ class Totals:
             for name in (*job.metrics, "bits"):
                 if (samples := measured.get(f"{number}/{name}")) is None:
                     continue
+                if samples.dtype.kind == "U":
+                    self._reasons[number, name], samples = str(samples), np.asarray(np.nan)
                 if samples.ndim == 0:
                     self._constants.setdefault((number, name), (float(samples), len(classes)))
                 else:
                     samples = samples[:, :users]
                     tally = self._tallies.setdefault((number, name), Tally(job.score.group))
                     tally.add(samples, classes[: samples.shape[1]])
+
+    def notes(self) -> list[str]:
+        """Which metrics of which chains are unknown, and why."""
+        names: dict[tuple[str, str], dict[str, None]] = {}
+        for point, jobs in self.plan.points.items():
+            for name, number in jobs.items():
+                if reason := self._reasons.get((number, name)):
+                    names.setdefault((point.chain, reason), {})[name] = None
+        return [f"{chain!r} has no {' or '.join(empty)}, because {reason}." for (chain, reason), empty in names.items()]
 
     def table(self, keys: list[str]) -> pd.DataFrame:
         """The results, with a column for each of the swept `keys`."""

@@ -16,6 +16,12 @@ class Ratio(NamedTuple):
     denominator: np.ndarray
 
 
+class Unknown(NamedTuple):
+    """A metric that applies but cannot be measured. It is left empty, and a note gives the `reason` after "because"."""
+
+    reason: str
+
+
 class Stop(NamedTuple):
     """Ends at the first group of users where `metric`'s numerators sum to `events`, but not before `min_users`."""
 
@@ -25,7 +31,7 @@ class Stop(NamedTuple):
 
 
 # Values to average, [user] or for a metric with an axis [user, n]; a ratio; or a constant, which gets no interval.
-Samples: TypeAlias = np.ndarray | Ratio | float
+Samples: TypeAlias = np.ndarray | Ratio | float | Unknown
 
 
 @dataclass(frozen=True)
