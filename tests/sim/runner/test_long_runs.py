@@ -4,6 +4,7 @@ import errno
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -97,3 +98,69 @@ def test_a_cluster_on_loopback_survives_a_killed_worker(study, tmp_path):
         table = run(path, scheduler=client.scheduler.address)
     assert not (tmp_path / "armed").exists()
     pd.testing.assert_frame_equal(table, expected)
+
+
+SCALED = """
+from pathlib import Path
+import numpy as np
+
+def scaled(pilots, grid):
+    return float(Path(__file__).with_name("gain.txt").read_text()) * np.repeat(pilots, grid.pilot_step, axis=-1)
+"""
+
+
+def stop_after_two_blocks(scenario, out, monkeypatch):
+    measure = Plan.measure
+
+    def stopping(plan, block, *rest):
+        if block == plan.blocks[2]:
+            raise KeyboardInterrupt
+        return measure(plan, block, *rest)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Plan, "measure", stopping)
+        run(scenario, out)
+
+
+@pytest.mark.parametrize("finished", [True, False])
+def test_weights_that_only_the_method_reads_are_not_mixed_with_earlier_work(small, tmp_path, monkeypatch, finished):
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "outside", raising=False)
+    (tmp_path / "outside.py").write_text(SCALED)
+    (tmp_path / "gain.txt").write_text("1")
+    scenario, out = small(chain=[{"upsampler": "outside:scaled"}], metrics=["nmse_db"], block_users=3), tmp_path / "out"
+    expected = run(scenario, out if finished else None)
+    if not finished:
+        stop_after_two_blocks(scenario, out, monkeypatch)
+    (tmp_path / "gain.txt").write_text("0.999")
+    with pytest.raises(CsiloopError, match="other code, weights" if finished else "computed something else"):
+        run(scenario, out)
+    (tmp_path / "gain.txt").write_text("1")
+    pd.testing.assert_frame_equal(run(scenario, out), expected)
+
+
+def test_blocks_serve_only_the_study_that_made_them_and_a_file_saved_meanwhile_survives(small, tmp_path, monkeypatch):
+    scenario = small(metrics=["nmse_db"], block_users=3)
+    stop_after_two_blocks(scenario, tmp_path, monkeypatch)
+    other = load_scenario(scenario, {"csi_rs.snr_db": -10})
+    with pytest.raises(CsiloopError, match="unfinished work with other settings"):
+        run(other, tmp_path)
+    (tmp_path / "results.csv").write_text("mine")
+    with pytest.raises(CsiloopError, match=r"already holds results\.csv"):
+        run(scenario, tmp_path)
+    assert (tmp_path / "results.csv").read_text() == "mine"
+
+
+def test_a_run_that_is_killed_among_its_last_files_replaces_only_its_own(small, tmp_path, monkeypatch):
+    replace = Path.replace
+
+    def stopping(file, target):
+        if target.name == "run.json":
+            raise KeyboardInterrupt
+        return replace(file, target)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Path, "replace", stopping)
+        run(small(metrics=["sgcs"]), tmp_path)
+    assert (tmp_path / "results.csv").exists()
+    pd.testing.assert_frame_equal(run(small(metrics=["sgcs"]), tmp_path), read_results(tmp_path).table)

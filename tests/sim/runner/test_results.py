@@ -1,6 +1,8 @@
 import csv
 import json
 import re
+import shutil
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -82,3 +84,26 @@ def test_figures_place_every_swept_key_and_average_nothing(small):
     assert set(by_snr.frame.x_key) == {"link.snr_db"} and by_snr.frame.series.nunique() == 3
     assert by_snr.frame.value.tolist() == by_snr.frame.percent.tolist()
     assert render(results, results.scenario.figure[0], ("png",))["png"].startswith(b"\x89PNG")
+
+
+def test_files_with_names_like_a_runs_own_survive_it(small, tmp_path):
+    mine = [".progress/notes.txt", ".progress/0.npz", "results.csv.partial", "report.html.partial"]
+    mine += ["run.json.csiloop-progress/notes.txt"]
+    for name in mine:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text("mine")
+    run(small(metrics=["sgcs"]), tmp_path)
+    assert [(tmp_path / name).read_text() for name in mine] == ["mine"] * len(mine)
+    assert len(read_results(tmp_path).table)
+
+
+def test_a_folder_of_version_1_opens_whole_and_is_redrawn(pick, tmp_path):
+    folder = shutil.copytree(Path(__file__).with_name("results_v1"), tmp_path / "old")
+    results = read_results(folder)
+    for name, table in (("results", results.table), ("differences", results.differences)):
+        pd.testing.assert_frame_equal(table, pd.read_csv(folder / f"{name}.csv"))
+    assert results.pictures["beam-delay"].panel.nunique() == 4 and results.versions["csiloop"] == "0.1.0"
+    assert {path.name for path in plot(folder)} >= {"report.html", "nmse_db.png", "beam-delay.png"}
+    again = run(load_scenario(folder / "scenario.toml", {"figure": []}))
+    key = {"chain": "linear", "csi_rs.snr_db": 20}
+    assert pick(again, "nmse_db", **key).value == pytest.approx(pick(results.table, "nmse_db", **key).value, abs=1e-3)

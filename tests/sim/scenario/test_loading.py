@@ -200,3 +200,24 @@ def test_a_value_of_the_wrong_type_anywhere_is_refused_in_one_line_or_understood
 def test_figures_wait_for_the_chains_that_a_script_adds(small):
     scenario = small(chain=[], figure=[{"name": "mine", "metric": "sgcs"}]).with_chain("A", codec="type1")
     assert [figure.name for figure in scenario.figure] == ["mine"]
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"channel.users": 10**12}, "channel.users should be less than or equal to 10000000"),
+        ({"codec": {"name": "entropy-ad", "bits": 10**9}}, "takes bits of at most"),
+        ({"codec": "entropy-ad", "sweep.codec.bits": [100, 10**9]}, "takes bits of at most"),
+        ({f"sweep.{key}": list(range(100)) for key in ("seed", "csi_rs.snr_db", "srs.snr_db")}, "1,000,000 points"),
+        ({"sweep.seed": range(10**12)}, "the sweep has 1,000,000,000,000 points"),
+        ({"sweep.seed": list(range(200)), "chain.linear.sweep.srs.snr_db": list(range(200))}, "40,000 points"),
+    ],
+)
+def test_requests_past_a_limit_are_refused_before_they_are_expanded(small, changes, cause):
+    with pytest.raises(CsiloopError, match=cause):
+        small(changes)
+
+
+def test_too_many_blocks_are_refused(small):
+    with pytest.raises(CsiloopError, match="use fewer users or a smaller sweep"):
+        Plan(small({"channel.users": 10**7, "block_users": 1}))
