@@ -1,7 +1,9 @@
 """The recipe that trains a method for a scenario: the scenario's system, with the shipped recipe's optimiser."""
 
+import itertools
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple, cast
 
 from csiloop.components import CODECS, UPSAMPLERS, CsiloopError
 from csiloop.components.factory import import_path, method_name
@@ -10,6 +12,7 @@ from ..core.documents import Document, read_toml, with_key
 from ..core.runtime import load_keras
 from ..loop.feedback_loop import PERFECT
 from ..loop.settings import KINDS, MethodSettings
+from ..scenario.channel_file import locate
 from ..scenario.expansion import ChainPoint, expand
 from ..scenario.loading import Scenario, ScenarioSource, find_scenario, load_scenario
 from ..scenario.normalizing import tidy_scenario
@@ -56,7 +59,7 @@ def recipe_for_scenario(wanted: Any, source: ScenarioSource, overrides: Mapping[
     others = dotted({key: value for key, value in overrides.items() if key not in for_recipe})
     for_system = {key: value for key, value in others.items() if key.partition(".")[0] in Cell.model_fields}
     file = {"channel.file": for_system.pop("channel.file")} if "channel.file" in for_system else {}
-    scenario = load_scenario(source, _without_checkpoints(source) | file)
+    scenario = load_scenario(source, _without_missing_checkpoints(source) | file)
     scenario = load_scenario(scenario, {key: others[key] for key in others if key not in for_system | file})
 
     methods, points = _methods_and_points(wanted, expand(scenario)[0])
@@ -64,17 +67,23 @@ def recipe_for_scenario(wanted: Any, source: ScenarioSource, overrides: Mapping[
     cell: Cell = scenario
     document, checkpoint_keys = _shipped_settings(import_path(method)), []
     shipped_options = document.pop("options", {})
-    if codec:
-        # The codec decides what may be varied, since it may rely on where the users are.
+    is_joint = bool(codec) and for_recipe.get("joint", True)
+    if is_joint:
+        # The codec decides whether beams may be shifted, since it may rely on where the users are.
         shift = _shipped_settings(import_path(*codec)).get("angle_shift", True)
-        document, shipped_options = _JOINT | {"codec": {"name": codec[0]}, "angle_shift": shift}, {}
+        document, shipped_options = _JOINT | {"angle_shift": shift}, {}
+    if codec:
+        document["codec"] = {"name": codec[0]}
     if points:
         point = min(points, key=lambda point: _distance(point, method, for_recipe | for_system))
         used = dict(_uses(point, name) for name in methods)
-        cell, checkpoint_keys = point.setup, [f"chain.{point.chain}.{kind}.checkpoint" for kind in used]
-        document["options"] = list(used.values())[-1].options
+        trained = list(used)[0 if is_joint else -1 :]
+        cell, checkpoint_keys = point.setup, [f"chain.{point.chain}.{kind}.checkpoint" for kind in trained]
+        document["options"] = used[trained[-1]].options
         if codec:
-            document["codec"] |= used["codec"].options
+            document["codec"] = dict(used["codec"]) | document["codec"]
+        if is_joint and used["upsampler"].checkpoint:
+            document["start_from"] = str(used["upsampler"].checkpoint)
 
     tables = changed(cell.model_dump(include=set(Cell.model_fields), exclude_unset=True), for_system)
     document |= {"method": method, "rank": tables.pop("link", {}).get("rank", 1)} | tables
@@ -110,16 +119,18 @@ def _uses(point: ChainPoint, method: Any) -> Any:
     return next((use for use in uses if method_name(use[1].label) == method_name(method)), None)
 
 
-def _without_checkpoints(source: ScenarioSource) -> Document:
-    """The change that drops the chains' checkpoints, since a scenario may name one that is still to be trained."""
+def _without_missing_checkpoints(source: ScenarioSource) -> Document:
+    """The change that drops the checkpoints which the chains name and which are still to be trained."""
     if isinstance(source, Scenario):
         return {}
-    document = tidy_scenario(dict(source) if isinstance(source, Mapping) else read_toml(find_scenario(source)))
-    chains = document.get("chain")
+    path = None if isinstance(source, Mapping) else find_scenario(source)
+    chains = tidy_scenario(read_toml(path) if path else cast(Document, source)).get("chain")
     if not isinstance(chains, list) or not all(isinstance(chain, dict) for chain in chains):
         return {}
-    for kind in KINDS:
-        chains = [with_key(chain, f"{kind}.checkpoint", None) if kind in chain else chain for chain in chains]
+    for kind, (index, chain) in itertools.product(KINDS, enumerate(chains)):
+        name = str(chain.get(kind, {}).get("checkpoint"))
+        if kind in chain and not (name in shipped_recipes() or locate(name, path.parent if path else Path()).is_file()):
+            chains[index] = with_key(chains[index], f"{kind}.checkpoint", None)
     return {"chain": chains}
 
 

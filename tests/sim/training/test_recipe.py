@@ -64,7 +64,7 @@ def test_a_scenario_lends_the_system_and_options_of_the_chain_that_the_keys_poin
 
     keys = {"gnb.columns": 4, "options.latents": 20, "link.rank": 2, "steps": 7}
     recipe, _, (key,) = recipe_for_scenario("evcsinet", scenario, keys)
-    assert (key, recipe.options["latents"], recipe.feedback.subband_rb) == ("chain.B.codec.checkpoint", 20, 4)
+    assert (key, recipe.options["latents"], recipe.feedback.subband_rb) == ("chain.B.codec.checkpoint", 20, None)
     assert (recipe.gnb.columns, recipe.rank, recipe.steps, recipe.channel.slots) == (4, 2, 7, 1)
     assert recipe.drawn_users >= 4000
 

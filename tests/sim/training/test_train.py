@@ -1,5 +1,7 @@
 import json
 import shlex
+import sys
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -182,3 +184,67 @@ def test_systems_that_need_different_networks_are_refused(recipe, tmp_path):
 def _saved(document, folder):
     (folder / "study.toml").write_text(tomli_w.dumps(document))
     return folder / "study.toml"
+
+
+@pytest.mark.parametrize("edited", ["its module", "what it imports"])
+def test_a_training_does_not_go_on_after_its_network_has_changed(recipe, edited, tmp_path, monkeypatch):
+    import tiny_models
+
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "edited", raising=False)
+    (tmp_path / "edited.py").write_text("import tiny_models\nclass Net(tiny_models.Gain): pass\n")
+    recipe |= {"method": "edited:Net"}
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(record, "draw_losses", Mock(side_effect=KeyboardInterrupt))
+        train(recipe, out=tmp_path)
+    if edited == "its module":
+        (tmp_path / "edited.py").write_text((tmp_path / "edited.py").read_text() + "# changed\n")
+    else:
+        loss = tiny_models.Gain.training_loss
+        monkeypatch.setattr(tiny_models.Gain, "training_loss", lambda *given: 1.01 * loss(*given))
+    with pytest.raises(CsiloopError, match="delete it to start afresh"):
+        train(recipe, out=tmp_path)
+
+
+def test_files_beside_a_checkpoint_are_not_touched(recipe, tmp_path):
+    mine = ["Gain.lock", "Gain.resume", "Gain.npz.partial", "Gain.png"]
+    for name in mine:
+        (tmp_path / name).write_text("mine")
+    with pytest.raises(CsiloopError, match=r"already holds Gain\.png"):
+        train(recipe, out=tmp_path)
+    (tmp_path / mine.pop()).unlink()
+    train(recipe, {"steps": 2}, out=tmp_path)
+    assert [(tmp_path / name).read_text() for name in mine] == ["mine"] * 3
+
+
+def test_a_chains_codec_and_upsampler_train_together_and_score_in_a_study_as_in_validation(
+    small_system, tmp_path, capsys
+):
+    chain = {
+        "name": "Both",
+        "codec": "tiny_models:LinearCode",
+        "upsampler": {"name": "tiny_models:Affine", "bias": False},
+    }
+    study = small_system | {
+        "csi_rs": {"mode": "ideal", "step": 6, "snr_db": 30},
+        "metrics": ["nmse_db"],
+        "chain": [chain],
+    }
+    keys = {"steps": 200, "learning_rate": 0.02, "batch": 32, "training_users": 256, "validations": 2}
+    file = train("both", keys, scenario=study, out=tmp_path)
+    changes = dict(word.split("=") for word in shlex.split(capsys.readouterr().err.rpartition(" with ")[2])[1::2])
+    assert list(changes.values()) == [str(file.with_suffix(".codec.npz")), str(file)]
+    validated = read_checkpoint(file).training["systems"][0]["nmse_db"]
+    assert validated < -13
+    first_weights = trainer.Trainer(load_recipe(file.with_suffix(".toml"))).parts[0].layers[0].network.get_weights()
+    for first, last in zip(first_weights, read_checkpoint(file.with_suffix(".codec.npz")).weights, strict=True):
+        assert abs(last - first).max() > 0.01
+    assert run(load_scenario(study, changes)).value[0] == pytest.approx(validated, abs=2)
+
+    # The chain's own checkpoints are where a later training starts.
+    study = load_scenario(study, changes)
+    later = train("both", keys | {"steps": 2}, scenario=study, out=tmp_path / "later")
+    assert read_checkpoint(later).training["validations"]["0"] == pytest.approx(10 ** (validated / 10), rel=0.01)
+    behind = train("both", keys | {"joint": False}, scenario=study, out=tmp_path / "behind")
+    assert read_checkpoint(behind).training["recipe"]["codec"]["checkpoint"] == str(file.with_suffix(".codec.npz"))
+    assert not behind.with_suffix(".codec.npz").exists()
