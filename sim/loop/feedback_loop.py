@@ -14,6 +14,7 @@ import numpy as np
 
 from .layers import LayerCache, LayerSettings
 from .messages import Decoded, Estimates, Knowledge, LoopState, Report
+from .noise_report import NOISE_BITS, decode_noise_var, encode_noise_var
 from .settings import FeedbackSystem, MethodSettings, without_uplink
 from .source import ReportSource, nearest_pilot
 
@@ -54,21 +55,23 @@ class FeedbackLoop:
         else:
             payload, state = run(self.codec.encode_step, values, state, sounding.noise_var)
             bits = self.codec.sent_bits(payload)
-        noise_var = sounding.noise_var if self.upsampler and self.upsampler.needs_noise_var else None
+        noise_code = None
+        if self.upsampler and self.upsampler.needs_noise_var:
+            noise_code, bits = encode_noise_var(sounding.noise_var), bits + NOISE_BITS
         if (ssb := sounding.ssb if self.upsampler else None) is not None:
             bits = bits + _BITS_PER_COMPLEX * ssb[0].size
-        return Report(payload, noise_var, ssb, bits), state
+        return Report(payload, noise_code, ssb, bits), state
 
     def decode(
         self, report: Report, uplink: np.ndarray | None, state: Any = None, run: Caller = call
     ) -> tuple[Decoded, Any]:
         """At the gNB: the decoded report, and the gNB's next state. `uplink` is [user, 1 or rx, port, srs tone]."""
-        noise_var = 0.0 if report.noise_var is None else report.noise_var
+        noise_var = 0.0 if report.noise_code is None else decode_noise_var(report.noise_code)
         if self.is_lossless:
             return Decoded(report.payload, noise_var, report.ssb), state
         codec: Any = self.codec
         values, state = run(codec.decode_step, report.payload, state, uplink if codec.needs_uplink else None)
-        if report.noise_var is not None:
+        if report.noise_code is not None:
             noise_var = noise_var + codec.distortion(report.payload)
         return Decoded(values, noise_var, report.ssb), state
 

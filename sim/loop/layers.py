@@ -13,6 +13,7 @@ from ..core.documents import validate
 from ..core.runtime import load_keras
 from ..core.settings import Settings
 from .settings import FeedbackSystem, MethodSettings, built_in
+from .subbands import precoders_per_subband
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,8 @@ class LayerSettings:
             frequencies, options = int(pilot_subbands[-1]) + 1, {"rank": rank}
             if len(set(pilot_subbands)) < frequencies:
                 raise CsiloopError("a subband holds no pilot; use wider subbands or denser pilots")
+            if method.label.lower() == "etype2" and "precoders_per_subband" not in method.options:
+                options["precoders_per_subband"] = precoders_per_subband(grid, system.feedback.span(grid)) or 1
         # A user's class that serves one stream need not take the argument.
         return cls(kind, method, panel, frequencies, tuple(item for item in options.items() if item[1] > 1))
 

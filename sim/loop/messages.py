@@ -31,12 +31,12 @@ class Report(NamedTuple):
     """All that the UE sends. `bits` [user] is its length.
 
     `payload` [user, bit] is the codec's. The `perfect` codec's payload stays an array of floats, since packing it
-    would change nothing and take eight times the memory. `noise_var` [user] and `ssb` [user, rx, ssb tone] are for
-    the upsampler, and are None if it does not read them.
+    would change nothing and take eight times the memory. `noise_code` [user] and `ssb` [user, rx, ssb tone] are
+    for the upsampler, and are None if it does not read them.
     """
 
     payload: np.ndarray
-    noise_var: np.ndarray | None
+    noise_code: np.ndarray | None
     ssb: np.ndarray | None
     bits: np.ndarray
 
@@ -44,7 +44,7 @@ class Report(NamedTuple):
 class Decoded(NamedTuple):
     """A report as the gNB reads it: `values` [user, rx or layer, port, frequency] and `ssb` [user, rx, ssb tone].
 
-    `noise_var` [user] is the UE's noise plus the codec's distortion.
+    `noise_var` [user] is the noise variance that the UE reported, plus the codec's distortion.
     """
 
     values: np.ndarray

@@ -13,13 +13,15 @@ from csiloop.components.core.catalog import Method
 from ..channels.settings import ReciprocitySettings
 from ..core.settings import AnyCase, Settings, part_of
 from ..signals.settings import SrsSettings, System
+from .subbands import nr_subband_sizes
 
 KINDS = ("codec", "upsampler")
 
 
 class FeedbackSettings(Settings):
-    subband_rb: int = Field(4, ge=1)
-    """Resource blocks per subband, for precoder codecs and for GCS and SGCS. The last subband may be short."""
+    subband_rb: int | None = Field(None, ge=1)
+    """Resource blocks that share a precoder, for precoder codecs and for GCS and SGCS. The last subband may be short.
+    Left out, the narrowest subband that NR allows: 4 up to 72 resource blocks, 8 up to 144, and 16 beyond."""
     subband_subcarriers: int | None = Field(None, ge=1)
     """The subband in subcarriers, for a band that is not made of resource blocks. It replaces `subband_rb`."""
     average: Annotated[Literal["covariance", "channel"], AnyCase] = "covariance"
@@ -27,9 +29,13 @@ class FeedbackSettings(Settings):
     reports: int | None = Field(None, ge=1)
     """Scores only each user's last so many reports. Left out, one report at every snapshot that allows it."""
 
+    def span(self, grid: PilotGrid) -> int:
+        """The subcarriers that share a precoder."""
+        return self.subband_subcarriers or 12 * (self.subband_rb or nr_subband_sizes(grid.subcarriers // 12)[0])
+
     def subbands(self, grid: PilotGrid) -> tuple[np.ndarray, np.ndarray]:
         """The subband of each pilot and of each subcarrier. A last subband without a pilot joins its neighbour."""
-        of_subcarrier = np.arange(grid.subcarriers) // (self.subband_subcarriers or 12 * self.subband_rb)
+        of_subcarrier = np.arange(grid.subcarriers) // self.span(grid)
         of_pilot = of_subcarrier[list(grid.downlink)]
         return of_pilot, np.minimum(of_subcarrier, of_pilot[-1])
 

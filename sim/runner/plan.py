@@ -21,6 +21,7 @@ from ..loop.feedback_loop import FeedbackLoop
 from ..loop.layers import LayerCache, layer_class
 from ..loop.run import BlockCache, LoopRun, cache_owners
 from ..loop.settings import without_uplink
+from ..loop.subbands import subband_notices
 from ..scenario.expansion import ChainPoint, expand, no_uplink
 from ..scenario.loading import Scenario
 from ..scores.base import Ratio, Unknown
@@ -45,6 +46,7 @@ class Plan:
         self._layers = LayerCache()
         self._job_numbers: dict[Hashable, int] = {}
         self.jobs: list[Job] = []
+        self.notes: list[str] = []
         # For each chain at each point, the number of the job that measures each of its metrics.
         self.points: dict[ChainPoint, dict[str, int]] = {}
         for point in points:
@@ -53,7 +55,7 @@ class Plan:
             except CsiloopError as error:
                 misfits.add(repr(point.chain), str(point), _with_training_command(error, scenario, point))
         misfits.require_some(list(self.points))
-        self.notes = misfits.notes()
+        self.note(*misfits.notes())
         self.blocks: list[Block] = []
         for numbers in self._by_deployment():
             jobs, users = {number: self.jobs[number] for number in numbers}, self.users(self.jobs[numbers[0]].setup)
@@ -128,6 +130,8 @@ class Plan:
         loop = self.loop(setup)
         if (cycle := loop.codec.cycle_reports) > len(setup.scored_snapshots):
             raise CsiloopError(f"its codec repeats after {cycle} reports, and needs as many; raise channel.slots")
+        if setup.codec and setup.is_nr:
+            self.note(*subband_notices(setup.codec.label, loop.codec, setup.grid, setup.feedback.span(setup.grid)))
         system = part_of(setup, System) if loop.needs_uplink else without_uplink(setup)
         numbers = {}
         for metric in metrics:

@@ -1,0 +1,101 @@
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from csiloop.components import ChannelCodec, CsiloopError, Upsampler
+from csiloop.components.feedback.bits import pack_floats, unpack_floats
+from csiloop.sim import generate, run
+from csiloop.sim.loop.feedback_loop import FeedbackLoop
+from csiloop.sim.loop.messages import LoopState
+from csiloop.sim.loop.noise_report import NOISE_BITS, decode_noise_var, encode_noise_var
+from csiloop.sim.loop.run import LoopRun
+from csiloop.sim.loop.settings import MethodSettings
+from csiloop.sim.scenario.expansion import expand
+from csiloop.sim.signals.sounding import sound
+
+PCA = {"name": "pca-ad", "components": 2}
+MEASURED = ("pilots", "noise_var", "ssb", "uplink", "uplink_noise_var")
+
+
+class Differences(ChannelCodec):
+    """Sends each report less the one before, so it is right only if both ends keep their own state."""
+
+    has_memory = True
+
+    @property
+    def num_bits(self):
+        return 64 * self.panel.ports * self.frequencies
+
+    def encode_step(self, report, state=None, noise_var=0.0):
+        return pack_floats(report - (0 if state is None else state["ue"])), {"ue": report}
+
+    def decode_step(self, bits, state=None, uplink=None):
+        report = unpack_floats(bits).reshape(len(bits), 1, self.panel.ports, -1)
+        report = report + (0 if state is None else state["gnb"])
+        return report, {"gnb": report}
+
+
+class Listening(Upsampler):
+    """Holds each pilot, and remembers the noise variances that it was told."""
+
+    def estimate(self, pilots, uplink, noise_var, *rest):
+        self.told = noise_var
+        return np.repeat(pilots, self.grid.pilot_step, axis=-1)
+
+
+def loop_run(scenario):
+    (point,), _ = expand(scenario)
+    return LoopRun(point.setup, generate(scenario))
+
+
+def test_each_end_keeps_its_own_state_from_report_to_report(small):
+    moving = loop_run(small({"channel.slots": 4, "channel.speed_kmh": 300}, chain=[{"codec": Differences}]))
+    for snapshot, knowledge in enumerate(moving.reports(range(4))):
+        np.testing.assert_allclose(knowledge.decoded, moving.sounding(snapshot).pilots, atol=1e-5)
+    # Another schedule is another history, whose results must not be taken from the first.
+    np.testing.assert_allclose(moving.reports(range(1, 4, 2))[1].decoded, moving.sounding(3).pilots, atol=1e-5)
+    second = moving.loop.step(moving.sounding(1), moving.loop.step(moving.sounding(0))[1]._replace(gnb=None))[0]
+    np.testing.assert_allclose(second.decoded, moving.sounding(1).pilots - moving.sounding(0).pilots, atol=1e-5)
+
+
+def test_a_codec_that_hides_its_memory_is_refused(small):
+    hidden = type("Hidden", (Differences,), {"has_memory": False})
+    with pytest.raises(CsiloopError, match="has_memory must be True"):
+        run(small(chain=[{"codec": hidden}]))
+
+
+@pytest.mark.parametrize("codec", [PCA, PCA | {"basis_period": 2}, "perfect"])
+def test_a_study_gives_what_stepping_gives_from_the_estimates_alone(small, codec):
+    scenario = small({"channel.slots": 4}, chain=[{"codec": codec, "upsampler": "ul-wiener"}])
+    study, state = loop_run(scenario), LoopState()
+    loop = FeedbackLoop.build(scenario, scenario.chain[0].codec, scenario.chain[0].upsampler)
+    for snapshot, in_study in enumerate(study.reports(range(4))):
+        sounding = sound(study.channels, scenario, snapshot)
+        stepped, state = loop.step(SimpleNamespace(**{name: getattr(sounding, name) for name in MEASURED}), state)
+        np.testing.assert_allclose(in_study.channel, stepped.channel, atol=1e-3)
+        np.testing.assert_equal(in_study.bits, stepped.bits)
+
+
+def test_an_upsampler_learns_the_noise_only_from_counted_bits(small):
+    listening, deaf = (
+        loop_run(small({"csi_rs.snr_db": 13.4}, chain=[{"upsampler": u}])) for u in (Listening, "linear")
+    )
+    (with_field,), (without,) = listening.reports(range(1)), deaf.reports(range(1))
+    np.testing.assert_allclose(listening.loop.upsampler.told, 10**-1.3, rtol=1e-6)
+    assert set(without.bits) == {64 * 8 * 12} and set(with_field.bits - without.bits) == {7}
+
+
+def test_the_noise_field_is_within_half_a_decibel_and_fits_its_bits():
+    snr_db = np.random.default_rng(0).uniform(-50, 76, 500)
+    codes = encode_noise_var(10 ** (-snr_db / 10))
+    assert abs(-10 * np.log10(decode_noise_var(codes)) - snr_db).max() <= 0.5001
+    extremes = encode_noise_var(np.array([0, 1e-30, 1e30]))
+    assert extremes.max() == 2**NOISE_BITS - 1 and decode_noise_var(extremes).tolist() == [0, 0, 1e5]
+
+
+def test_methods_with_large_arrays_as_options_are_told_apart():
+    first, second = np.zeros(5000), np.zeros(5000)
+    second[2500] = 1
+    assert repr(first) == repr(second)
+    assert len({MethodSettings(name="a:b", taps=taps) for taps in (first, first, second, [1], (1,))}) == 3
