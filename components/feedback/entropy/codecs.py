@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 from keras import ops
 
-from ...core.arrays import Array, constant, gather, rms, scaled, to_complex, to_numpy
+from ...core.arrays import Array, constant, gather, pad, rms, scaled, to_complex, to_numpy
 from ...core.chunks import in_chunks
 from ...core.errors import CsiloopError
 from ...core.geometry import Panel
@@ -37,6 +37,8 @@ _COEFFICIENTS_PER_CHUNK = 2**19
 _LEAST_TRAINING_SHARE = 1 / 16
 _TRAINING_PATHS = 5
 _RETRIES = 4
+# More than the finest step can use. A larger budget would only mislead the context model, so the rest is padding.
+_MOST_BITS_PER_COEFFICIENT = 24
 # `entropy-ad` sends its coding error, in squared steps, on a logarithmic scale: eighths of an octave from the least.
 _ERROR_BITS, _LEAST_ERROR_OCTAVE = 7, -14
 
@@ -51,6 +53,7 @@ class EntropyCodec(Learned, Codec):
     trials: ClassVar[Trials]
     bits: int
     paths: int
+    _stream_bits: int
     _scan_length: int
     _chunk_reports: int
 
@@ -67,6 +70,7 @@ class EntropyCodec(Learned, Codec):
         if not isinstance(paths, Integral) or paths < 1:
             raise CsiloopError(f"{type(self).__name__} needs a whole number of paths, 1 or more, not {paths!r}")
         self.bits, self.paths = int(bits), int(paths)
+        self._stream_bits = min(self.bits - self.side_bits, 256 + _MOST_BITS_PER_COEFFICIENT * math.prod(shape))
         # The scan stops far past where the bits can run out, so that the time depends on the bits and not the band.
         self._scan_length = min(math.prod(shape), 256 + 4 * self.bits)
         self._chunk_reports = min(
@@ -93,7 +97,7 @@ class EntropyCodec(Learned, Codec):
 
         def code(report: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
             bits, chosen = self._encode(self._checked_report(report))
-            budgets = np.full(len(bits), self.bits - self.side_bits)
+            budgets = np.full(len(bits), self._stream_bits)
             return self.from_bits(bits, None), replay(self._model(), chosen, budgets)
 
         declared = self.compute_output_spec(report), declared_inputs(len(self._scan.order), self.of_precoders)
@@ -111,7 +115,7 @@ class EntropyCodec(Learned, Codec):
 
     def training_inputs(self, example: Example, rng: np.random.Generator) -> dict[str, np.ndarray]:
         bits = np.rint(self.bits * _LEAST_TRAINING_SHARE ** rng.random(len(example.source))).astype(int)
-        bits = np.maximum(bits - self.side_bits, self._least_bits)
+        bits = np.clip(bits - self.side_bits, self._least_bits, self._stream_bits)
         model, options = self._model(), SearchOptions(self.moves, ((0, 1),), _TRAINING_PATHS, retries=0)
         return replay(model, choose(model, self._normalized(example.source), model.header_code(bits), options), bits)
 
@@ -156,15 +160,15 @@ class EntropyCodec(Learned, Codec):
         return SharedModel(self._frames, self._scan, weights, self.of_precoders)
 
     def _encode(self, report: np.ndarray) -> tuple[np.ndarray, Candidates]:
-        model, bits = self._model(), self.bits - self.side_bits
+        model, bits = self._model(), self._stream_bits
         options = SearchOptions(self.moves, self.trials, self.paths, _RETRIES)
         chosen = choose(model, self._normalized(report), model.header_code(np.full(len(report), bits)), options)
         stream = model.write(chosen.headers[:, 0], Points.of(chosen.points[:, 0]), bits)
-        return np.hstack([*self._side_fields(report, chosen), stream]), chosen
+        return pad(np.hstack([*self._side_fields(report, chosen), stream]), self.bits), chosen
 
     def _read(self, bits: np.ndarray) -> np.ndarray:
         """The normalised channel in steps, [batch, stream, port, frequency]."""
-        return in_chunks(self._model().read, self._chunk_reports, bits[:, self.side_bits :])
+        return in_chunks(self._model().read, self._chunk_reports, bits[:, self.side_bits :][:, : self._stream_bits])
 
 
 class EntropyEV(EntropyCodec, PrecoderCodec):

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import tensorflow as tf
 from keras import ops
 
 from csiloop.components import CsiloopError, Example, Panel, make_codec
@@ -82,6 +83,29 @@ def test_more_bits_never_hurt_from_the_least_to_far_too_many(name):
     ]
     assert scores == sorted(scores)
     assert scores[-1] > 0.9999
+
+
+def test_a_budget_far_beyond_use_is_as_good_as_an_ample_one():
+    report = noise(2, 1, 32, 52)
+    ample, huge = (
+        nmse_db(round_trip(make_codec("entropy-ad", PANEL, 52, bits=bits, paths=2), report), report)
+        for bits in (30_000, 10**6)
+    )
+    assert huge < ample + 1 < -40
+
+
+@pytest.mark.parametrize(("name", "score"), [("entropy-ev", sgcs), ("entropy-ad", squared_error_ratio)])
+def test_the_refiner_s_gradient_is_the_slope_of_what_the_bits_decode_to(name, score):
+    report = 1e-3 * cdl_channel(SMALL, 8, 6)[:, :1]
+    codec = make_codec(name, SMALL, 6, bits=70)
+    bits, weight = codec.encode(report), codec.network.refiner[-1]
+    with tf.GradientTape() as tape:
+        total = ops.sum(score(codec(report, training=True), report))
+    gradient, start, scores = to_numpy(tape.gradient(total, weight)), to_numpy(weight), []
+    for way in (1, -1):
+        weight.assign(start + way * 0.01 * gradient / np.linalg.norm(gradient))
+        scores.append(score(codec.decode(bits), report).sum())
+    assert (scores[0] - scores[1]) / 0.02 == pytest.approx(np.linalg.norm(gradient), rel=0.02)
 
 
 @pytest.mark.parametrize("seed", range(6))
