@@ -40,7 +40,7 @@ def make_upsampler(
 
 
 def method_class(kind: str, name: Named) -> type:
-    """The class behind a "codec" or "upsampler" name. Calling it gives a layer without trained weights."""
+    """The class that a "codec" or "upsampler" name stands for. Calling it gives a layer without trained weights."""
     found = _imported(kind, name) if isinstance(name, str) else name
     if kind == "upsampler" and inspect.isfunction(found):
         from .functions import numpy_upsampler
@@ -121,19 +121,19 @@ def _make(
             reasons.append(f"with the options of {source}, {error}")
             continue
         wanted = layer.fits()
-        misfits = [
+        mismatches = [
             f"{key} {stored.fits.get(key)}, not {wanted[key]}" for key in wanted if stored.fits.get(key) != wanted[key]
         ]
-        variables = [] if misfits else stored_variables(layer.network, len(stored.weights), source)
-        if not misfits and [weight.shape for weight in stored.weights] != [variable.shape for variable in variables]:
-            misfits = ["a network of another size"]
-        if not misfits:
+        variables = [] if mismatches else stored_variables(layer.network, len(stored.weights), source)
+        if not mismatches and [weight.shape for weight in stored.weights] != [variable.shape for variable in variables]:
+            mismatches = ["a network of another size"]
+        if not mismatches:
             for variable, weight in zip(variables, stored.weights, strict=True):
                 variable.assign(weight)
             layer.mark_trained()
             layer.checkpoint = source
             return layer
-        reasons.append(f"{source} was trained for {' and '.join(misfits)}")
+        reasons.append(f"{source} was trained for {' and '.join(mismatches)}")
     raise NoCheckpointError(name, reasons[0] if reasons else "none is shipped")
 
 

@@ -30,7 +30,7 @@ def numpy_upsampler(function: Function) -> type[Upsampler]:
 
     def __init__(self: Any, panel: Any, grid: Any, **given: Any) -> None:
         Upsampler.__init__(self, panel, grid)
-        _keep(self, options | given)
+        _store_options(self, options | given)
 
     def upsample(self: Any, observation: Observation) -> np.ndarray:
         arrays: dict[str, Any] = {name: None if x is None else to_numpy(x) for name, x in observation._asdict().items()}
@@ -38,7 +38,7 @@ def numpy_upsampler(function: Function) -> type[Upsampler]:
 
     asked = inspect.signature(function).parameters
     members = {"upsample": upsample, "needs_uplink": "uplink" in asked, "needs_noise_var": "noise_var" in asked}
-    return _class(Upsampler, function.__name__, function, __init__, options, members)
+    return _make_class(Upsampler, function.__name__, function, __init__, options, members)
 
 
 def numpy_codec(
@@ -57,7 +57,7 @@ def numpy_codec(
 
     def __init__(self: Any, panel: Any, frequencies: int, **given: Any) -> None:
         bases[reports].__init__(self, panel, frequencies, given.get(streams, 1))
-        _keep(self, options | given)
+        _store_options(self, options | given)
         probe = np.random.default_rng(0).normal(size=(1, self.streams, panel.ports, frequencies, 2))
         bits = self.to_bits(probe.astype(np.float32).view(np.complex64)[..., 0])
         self.check_result(bits, batch=1, bit=None)
@@ -75,7 +75,7 @@ def numpy_codec(
         "to_bits": lambda self, report: _call(encode, report, known(self)),
         "from_bits": from_bits,
     }
-    return _class(bases[reports], name or encode.__name__, encode, __init__, options, members)
+    return _make_class(bases[reports], name or encode.__name__, encode, __init__, options, members)
 
 
 def _options(functions: list[Function], provided: Collection[str]) -> dict[str, Any]:
@@ -89,8 +89,8 @@ def _options(functions: list[Function], provided: Collection[str]) -> dict[str, 
     return options
 
 
-def _keep(layer: Any, options: dict[str, Any]) -> None:
-    # Around Keras's tracking, which would wrap lists and dictionaries.
+def _store_options(layer: Any, options: dict[str, Any]) -> None:
+    # Setting attributes in the usual way would let Keras wrap lists and dictionaries in its own types.
     vars(layer).update(options, arguments=options)
 
 
@@ -100,7 +100,7 @@ def _call(function: Function, first: np.ndarray, known: Mapping[str, Any]) -> np
     return np.asarray(function(first.copy(), **{name: copy.copy(known[name]) for name in wanted}))
 
 
-def _class(
+def _make_class(
     base: type, name: str, function: Function, init: Any, options: dict[str, Any], members: dict[str, Any]
 ) -> Any:
     """The subclass, with the options in its constructor's signature, where scenarios and Keras look for them."""

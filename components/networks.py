@@ -39,7 +39,7 @@ class KerasUpsampler(Learned, Upsampler):
         return ops.reshape(from_planes(band), (-1, *pilots.shape[1:3], self.grid.subcarriers))
 
     def fits(self) -> dict[str, Any]:
-        """The very panel and grid of the training. Override it if the network serves others too."""
+        """The exact panel and grid that it was trained on. Override it if the network serves others too."""
         grid = self.grid
         return {
             "panel": str(self.panel),

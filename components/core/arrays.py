@@ -1,4 +1,4 @@
-"""One spelling for NumPy arrays and Keras tensors.
+"""Helpers that take NumPy arrays and Keras tensors alike.
 
 Code written with these helpers runs in NumPy when it is given arrays, which needs no compilation, and in `keras.ops`
 when it is given tensors, which is differentiable.
@@ -28,7 +28,7 @@ def to_numpy(x: Array) -> np.ndarray:
 
 
 def like(value: Array, other: Array) -> Array:
-    """A constant or a weight as the same kind of thing as `other`: array or tensor."""
+    """`value` as an array if `other` is an array, and as a tensor otherwise."""
     xp = namespace(other)
     return to_numpy(value) if xp is np else xp.convert_to_tensor(value)
 
@@ -67,7 +67,7 @@ def delay_phasors(turns: Array, subcarriers: np.ndarray) -> Array:
     steps = np.unique(np.diff(subcarriers))
     if len(steps) != 1 or len(subcarriers) < 64:
         return exact(subcarriers)
-    # On a comb, a coarse and a fine table multiply out to all of it, which is cheaper than a sine per entry.
+    # On evenly spaced subcarriers, the outer product of a coarse and a fine table is cheaper than a sine per entry.
     coarse, fine = exact(subcarriers[::32]), exact(steps[0] * np.arange(32))
     table = xp.reshape(coarse[..., None] * fine[..., None, :], (-1, *turns.shape[1:], 32 * coarse.shape[-1]))
     return table[..., : len(subcarriers)]

@@ -16,7 +16,7 @@ from .torch_modules import adapt_torch_modules
 
 
 class Component(keras.layers.Layer):
-    """A layer that keeps each constructor argument under the same name, from which it is saved and rebuilt."""
+    """A codec or an upsampler. It keeps each constructor argument under its own name, so that Keras can save it."""
 
     def __init__(self, panel: Panel) -> None:
         super().__init__(autocast=False)

@@ -9,7 +9,7 @@ Widths = int | Sequence[int] | np.ndarray
 
 
 def width_for(choices: int) -> int:
-    """⌈log2 choices⌉: the width of a field that tells one of `choices` values."""
+    """⌈log2 choices⌉: the width of a field that holds one of `choices` values."""
     return (int(choices) - 1).bit_length()
 
 
@@ -67,7 +67,7 @@ def pack_floats(values: np.ndarray) -> np.ndarray:
 
 
 def unpack_floats(bits: np.ndarray) -> np.ndarray:
-    """The inverse of `pack_floats`, complex64 [batch, value]. Patterns that spell NaN or infinity give 0."""
+    """The inverse of `pack_floats`, complex64 [batch, value]. Patterns that mean NaN or infinity give 0."""
     values = np.ascontiguousarray(np.packbits(bits, axis=1)).view(">c8").astype(np.complex64)
     values[~np.isfinite(values)] = 0
     return values

@@ -1,6 +1,6 @@
 """The UE's search for an enhanced Type II report, which the standard leaves open.
 
-It maximises the SGCS, to which each subband's phase and gain make no difference. That freedom decides how sparse the
+It maximises the SGCS, which does not depend on each subband's phase and gain. But they decide how sparse the
 precoder is in delay, so the search alternates between choosing coefficients and re-fitting those phases and gains,
 from several rotations and starting phases.
 
@@ -16,7 +16,7 @@ from .etype2_report import EType2Format, EType2Pmi
 ROTATIONS = 3
 # Starting phase slopes over the band, in delay bins.
 SLOPES = (0, 0.25, -0.25)
-# (candidates kept for each report, refinements that they get), in turn: for one layer, and for several.
+# The rounds of the search, as (candidates kept for each report, refinements of each): for one layer, and for several.
 ROUNDS = ((9, 2), (4, 3), (2, 4))
 LAYERED_ROUNDS = ((9, 1), (3, 2), (1, 4))
 # Shifts of the amplitude and phase grids, in steps.
@@ -113,15 +113,15 @@ def _align(wanted: np.ndarray) -> np.ndarray:
     return wanted * phasor(-np.angle((wanted.sum(axis=1, keepdims=True).conj() * wanted).sum(axis=0)))
 
 
-def _refit(held: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each candidate's summed SGCS, and where a step up its gradient leads from the precoders now `held`."""
-    norm = power(held).sum(axis=0) + TINY
-    gain = (held * wanted.conj()).sum(axis=0) * (1 / norm)
+def _refit(current: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each candidate's SGCS summed over subbands, and its `current` precoders after one gradient step on that sum."""
+    norm = power(current).sum(axis=0) + TINY
+    gain = (current * wanted.conj()).sum(axis=0) * (1 / norm)
     weight = power(gain)
     similarity = weight * norm
     # The step is shortened in subbands whose precoder is so small that it would overshoot.
     step = 1 / np.maximum(similarity.sum(axis=0) / norm.sum(axis=0) + TINY, weight / 2)
-    return similarity.sum(axis=(0, 1)), held * (1 - step * weight) + wanted * (step * gain)
+    return similarity.sum(axis=(0, 1)), current * (1 - step * weight) + wanted * (step * gain)
 
 
 def _best_of_each(score: np.ndarray, batch: int, kept: int) -> np.ndarray:
@@ -142,7 +142,7 @@ def _largest_dropped(values: np.ndarray, kept: int) -> np.ndarray:
 def _quantize_amplitudes(
     magnitudes: np.ndarray, is_strongest: np.ndarray, is_weaker: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """k^(1), k^(2) and the bitmap. Since the overall gain is free, several shifts of both 3 dB ladders are tried."""
+    """k^(1), k^(2) and the bitmap. Since the overall gain is free, several shifts of both amplitude grids are tried."""
     shift = np.repeat(OFFSETS, 2).reshape(-1, 1, 1, 1, 1)
     half_step = np.tile(np.array([0, 0.5], np.float32), len(OFFSETS)).reshape(shift.shape)
     steps_down = -2 * np.log2(magnitudes + TINY)
@@ -150,13 +150,13 @@ def _quantize_amplitudes(
     reference = np.clip(np.rint(top - half_step), 0, 7 - 2 * half_step) + half_step
     base = reference * is_weaker
     steps_down = (steps_down + shift - base) * ~is_strongest
-    # Two steps below the last rung is half its amplitude, where zero becomes nearer.
+    # Two steps below the lowest amplitude is half of it. Below that, a coefficient rounds to zero and is not sent.
     bitmap = steps_down < 9
-    rungs = np.clip(np.rint(steps_down), 0, 7)
-    levels = np.exp2(-0.5 * (rungs + base)) * bitmap
+    indices_down = np.clip(np.rint(steps_down), 0, 7)
+    levels = np.exp2(-0.5 * (indices_down + base)) * bitmap
     best = first_best((levels * magnitudes).sum(axis=(1, 2)) ** 2 / (levels * levels).sum(axis=(1, 2)), axis=0)
-    reference, rungs, bitmap = (_pick(x, best) for x in (reference, rungs, bitmap))
-    return (15 - 2 * reference[0, 0]).astype(int), 7 - rungs.astype(int), bitmap
+    reference, indices_down, bitmap = (_pick(x, best) for x in (reference, indices_down, bitmap))
+    return (15 - 2 * reference[0, 0]).astype(int), 7 - indices_down.astype(int), bitmap
 
 
 def _quantize_phases(taps: np.ndarray, is_strongest: np.ndarray) -> np.ndarray:

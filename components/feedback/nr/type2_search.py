@@ -1,8 +1,8 @@
 """The UE's search for a Release 15 Type II report, which the standard leaves open.
 
-It scores every mix of a few rotations, scalings of the wideband amplitudes and turns of each subband's constellation
-by its exact SGCS. Rounding against the strongest coefficient alone would leave that one's error at zero and add it to
-all the others.
+It scores every combination of a few rotations, scalings of the wideband amplitudes and turns of each subband's
+constellation by its exact SGCS. Rounding against the strongest coefficient alone would leave that one's error at zero
+and add it to all the others.
 """
 
 import numpy as np
