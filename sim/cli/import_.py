@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-_PRESETS = "csinet, dualnet, eigenvectors, sionna, quadriga, quadriga-paths or deepmimo"
+_PRESETS = "csinet, dualnet, eigenvectors, sionna, sionna-response, quadriga, quadriga-paths or deepmimo"
 
 
 def _option(panel: str, metavar: str, text: str) -> Any:
@@ -17,12 +17,16 @@ def _flag(name: str, panel: str, text: str) -> Any:
     return typer.Option(name, help=text, rich_help_panel=panel, show_default=False)
 
 
-_DATA, _SYSTEM, _PATHS, _CONVENTIONS = "The data", "The system", "Paths", "Conventions"
+_DATA, _PARTS, _SYSTEM, _PATHS = "The data", "Values in two variables", "The system", "Paths"
+_CONVENTIONS, _CHECKS = "Conventions", "Checks"
 
 
 def command(
     context: typer.Context,
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="A MAT (v5 or v7.3), HDF5, npz or npy file.")],
+    files: Annotated[
+        list[Path],
+        typer.Argument(metavar="FILE...", help="A MAT, HDF5, npz or npy file; or one for each user, or their folder."),
+    ],
     out: Annotated[Path | None, _option(_DATA, "FILE", "The channel file to write. Left out, FILE's name.")] = None,
     preset: Annotated[str | None, _option(_DATA, "NAME", f"A known layout: {_PRESETS}.")] = None,
     downlink: Annotated[str | None, _option(_DATA, "VARIABLE", "The downlink's responses, taps or gains.")] = None,
@@ -38,6 +42,12 @@ def command(
     ] = None,
     uplink_axes: Annotated[str | None, _option(_DATA, "A,B,...", "The uplink's axes, if they differ.")] = None,
     keep_duplicates: Annotated[bool | None, _flag("--keep-duplicates", _DATA, "Keep users that repeat.")] = None,
+    downlink_imag: Annotated[str | None, _option(_PARTS, "VARIABLE", "The downlink's imaginary parts.")] = None,
+    uplink_imag: Annotated[str | None, _option(_PARTS, "VARIABLE", "The uplink's.")] = None,
+    downlink_phases: Annotated[str | None, _option(_PARTS, "VARIABLE", "The phases of the downlink's gains.")] = None,
+    uplink_phases: Annotated[str | None, _option(_PARTS, "VARIABLE", "The uplink's.")] = None,
+    gain_unit: Annotated[str | None, _option(_PARTS, "UNIT", "With phases: amplitude, power or db.")] = None,
+    phase_unit: Annotated[str | None, _option(_PARTS, "UNIT", "With phases: rad or deg.")] = None,
     panel: Annotated[str | None, _option(_SYSTEM, "RxC[x2]", "Rows x columns, and x2 if cross-polarised.")] = None,
     spacing_khz: Annotated[float | None, _option(_SYSTEM, "KHZ", "The subcarrier spacing.")] = None,
     subcarriers: Annotated[int | None, _option(_SYSTEM, "N", "The band: for paths, 624 if left out.")] = None,
@@ -49,25 +59,43 @@ def command(
     uplink_delays: Annotated[str | None, _option(_PATHS, "VARIABLE", "The uplink's, if they differ.")] = None,
     delay_axes: Annotated[str | None, _option(_PATHS, "A,B,...", "Their axes, if not in the gains' order.")] = None,
     delay_unit: Annotated[str | None, _option(_PATHS, "s|us|ns", "Their unit: seconds if left out.")] = None,
-    align_delays: Annotated[bool | None, _flag("--align-delays", _PATHS, "Move each first arrival to zero.")] = None,
-    centered: Annotated[bool | None, _flag("--centered", _PATHS, "The gains are those at mid-band.")] = None,
+    centered: Annotated[bool | None, _flag("--centered", _CONVENTIONS, "Gains or taps are those at mid-band.")] = None,
+    fft_order: Annotated[bool | None, _flag("--fft-order", _CONVENTIONS, "The carrier comes first.")] = None,
+    uplink_fft_order: Annotated[
+        bool | None, _flag("--uplink-fft-order/--no-uplink-fft-order", _CONVENTIONS, "If the uplink differs in that.")
+    ] = None,
+    drop_guards: Annotated[bool | None, _flag("--drop-guards", _CONVENTIONS, "Leave out empty subcarriers.")] = None,
+    align_delays: Annotated[
+        bool | None, _flag("--align-delays", _CONVENTIONS, "Move each first arrival to zero, and its uplink as far.")
+    ] = None,
+    align_uplink: Annotated[bool | None, _flag("--align-uplink", _CONVENTIONS, "Align the uplink by itself.")] = None,
     port_order: Annotated[
         str | None, _option(_CONVENTIONS, "A,B,C", "How ports are numbered, slowest first: pol,column,row if left out.")
     ] = None,
+    uplink_port_order: Annotated[str | None, _option(_CONVENTIONS, "A,B,C", "The uplink's, if it differs.")] = None,
     conjugate: Annotated[bool | None, _flag("--conjugate", _CONVENTIONS, "The data has the opposite sign.")] = None,
+    conjugate_uplink: Annotated[
+        bool | None, _flag("--conjugate-uplink", _CONVENTIONS, "The uplink's sign is opposite to the downlink's.")
+    ] = None,
     offset: Annotated[float | None, _option(_CONVENTIONS, "X", "The stored value that stands for zero.")] = None,
     content: Annotated[
         str | None, _option(_CONVENTIONS, "KIND", "band; or taps (truncated) or precoders, which serve only codecs.")
+    ] = None,
+    accept: Annotated[
+        list[str] | None, _option(_CHECKS, "CHECK", "The data really is as this check finds it. Repeatable.")
+    ] = None,
+    picture: Annotated[
+        Path | None, _option(_CHECKS, "FILE.png", "Draw both links' power by subcarrier, delay and beam.")
     ] = None,
 ) -> None:
     """Turn your own channels into a channel file. With no options, list what the file holds."""
     from ..channels.importing import import_file
     from ..channels.importing.listing import default_output, describe_file
 
-    options = {key: value for key, value in context.params.items() if value is not None and key not in ("file", "out")}
-    if not options and out is None:
-        typer.echo(describe_file(file))
+    options = {key: value for key, value in context.params.items() if value not in (None, (), [])}
+    if options.keys() == {"files"}:
+        typer.echo(describe_file(files))
         return
-    out = out or default_output(file)
-    import_file(file, out=out, **options)
+    options["out"] = out = out or default_output(files)
+    import_file(options.pop("files"), **options)
     typer.echo(f"Wrote {out}. Use it with: csiloop run SCENARIO --channels {shlex.quote(str(out))}")

@@ -8,10 +8,10 @@ import numpy as np
 
 from csiloop.components.core.errors import CsiloopError, unknown_name
 
-from .variables import Variable
+from .variables import Variable, join_parts
 
 LAST_AXES = ("subcarrier", "delay", "path")
-_ORDER = ("_", "reim", "user", "time", "rx", "port", "angle", *LAST_AXES)
+_ORDER = ("_", "reim", "user", "gnb", "time", "rx", "port", "angle", *LAST_AXES)
 _SYNONYMS = {
     **dict.fromkeys(("sample", "batch", "ue"), "user"),
     **dict.fromkeys(("snapshot", "slot"), "time"),
@@ -21,7 +21,7 @@ _SYNONYMS = {
 
 
 class Axis(NamedTuple):
-    """`source` is the variable's axis that holds it, alone or packed with others."""
+    """A named axis. `source` is the variable's axis that holds it, alone or packed with others."""
 
     name: str
     size: int
@@ -30,7 +30,7 @@ class Axis(NamedTuple):
 
 @dataclass(frozen=True)
 class Layout:
-    """A variable with named axes. Axes of one name merge, the first running slowest."""
+    """A variable with named axes. Axes of one name merge, the first running slowest; `gnb` merges into `user`."""
 
     label: str
     variable: Variable
@@ -48,41 +48,42 @@ class Layout:
     @property
     def shape(self) -> tuple[int, ...]:
         """[user, time, rx, port or angle, n]."""
-        return (*map(self.size, ("user", "time", "rx")), self.size("port", "angle"), self.size(*LAST_AXES))
+        return tuple(self.size(*names) for names in (("user", "gnb"), ("time",), ("rx",), ("port", "angle"), LAST_AXES))
 
-    def read(self, users: slice, offset: float = 0) -> np.ndarray:
-        """Some users, less `offset`, in `shape`'s order. A variable with one user gives that one for any."""
-        slowest = next((axis for axis in self.axes if axis.name == "user" and axis.size > 1), None)
-        sizes, first = [axis.size for axis in self.axes], 0
-        if slowest and slowest.size == self.variable.shape[slowest.source]:
-            inner = self.size("user") // slowest.size
-            rows = range(users.start // inner, -(-users.stop // inner))
-            values = self.variable.read((*[slice(None)] * slowest.source, slice(rows.start, rows.stop)))
-            sizes[self.axes.index(slowest)], first = len(rows), rows.start * inner
-        else:
-            values = self.variable.read(())
-        values = np.asarray(values, np.result_type(values.dtype, np.float32))
-        order = sorted(range(len(sizes)), key=lambda index: _ORDER.index(self.axes[index].name))
-        values = (values - offset if offset else values).reshape(sizes).transpose(order)
+    def read(self, users: slice) -> np.ndarray:
+        """Some users, in `shape`'s order. A variable with one user gives that one for any."""
+        order = sorted(range(len(self.axes)), key=lambda index: _ORDER.index(self.axes[index].name))
+        long = [index for index in order if self.axes[index].name in ("user", "gnb") and self.axes[index].size > 1]
+        sizes, first, selection = [axis.size for axis in self.axes], 0, []
+        if long:
+            _, size, source = self.axes[long[0]]
+            # Users can be sliced out unless another axis is packed outside theirs.
+            if all(axis.size == 1 for axis in self.axes[: long[0]] if axis.source == source):
+                inner, stride = self.shape[0] // size, self.variable.shape[source] // size
+                rows = range(users.start // inner, -(-users.stop // inner))
+                selection = [*[slice(None)] * source, slice(rows.start * stride, rows.stop * stride)]
+                sizes[long[0]], first = len(rows), rows.start * inner
+        values = self.variable.read(tuple(selection)).reshape(sizes).transpose(order)
         values = values.reshape(self.size("reim"), -1, *self.shape[1:])
-        values = values[:, users.start - first : users.stop - first] if slowest else values
-        if not self.has("reim"):
-            return np.ascontiguousarray(values[0])
-        joined = np.empty(values.shape[1:], np.result_type(values.dtype, np.complex64))
-        joined.real, joined.imag = values
-        return joined
+        values = values[:, users.start - first : users.stop - first] if long else values
+        if self.has("reim"):
+            return join_parts(*values)
+        return np.ascontiguousarray(values[0], np.result_type(values.dtype, np.float32))
 
 
 def name_axes(label: str, variable: Variable, text: str, ports: int) -> Layout:
-    """`text` names the axes in order, as in "user,rx,port,subcarrier". "reim:angle:delay=32" unpacks one axis."""
+    """Names the axes in the order of `text`, as in "user,rx,port,subcarrier". "reim:angle:delay=32" unpacks one."""
     groups = [[_parse(word) for word in group.split(":")] for group in text.split(",")]
-    if variable.cell and not any(name == "user" for group in groups for name, _ in group):
+    names_users = any(name == "user" for group in groups for name, _ in group)
+    if variable.cells and (not names_users or len(groups) == len(variable.shape) - 1):
         groups.insert(0, [("user", None)])
     shape, described = variable.shape, f"{label} has shape {list(variable.shape)}"
     if variable.matlab:
         shape = (*shape, *[1] * len(groups))[: max(len(groups), len(np.trim_zeros(np.array(shape) - 1, "b")))]
     if len(shape) != len(groups):
-        raise CsiloopError(f"{described}, so it needs {len(shape)} axes, and {text!r} names {len(groups)}")
+        raise CsiloopError(
+            f"{described}, so it needs {len(shape)} axes, and {text!r} names {len(groups)}; check --axes"
+        )
 
     axes, usual = [], {"reim": 2, "_": 1}
     for source, (group, length) in enumerate(zip(groups, shape, strict=True)):
@@ -91,13 +92,13 @@ def name_axes(label: str, variable: Variable, text: str, ports: int) -> Layout:
         rest, remainder = divmod(length, math.prod(size or 1 for size in sizes))
         if remainder or sizes.count(None) > 1 or (None not in sizes and rest != 1):
             wanted = " × ".join(f"{name} {size or '?'}" for (name, _), size in zip(group, sizes, strict=True))
-            raise CsiloopError(f"{described}, and its axis of {length} does not unpack into {wanted}; check the axes")
+            raise CsiloopError(f"{described}, and its axis of {length} does not unpack into {wanted}; check --axes")
         axes += [Axis(name, size or rest, source) for (name, _), size in zip(group, sizes, strict=True)]
     return _checked(Layout(label, variable, tuple(axes)))
 
 
 def delay_axes(label: str, variable: Variable, gains: Layout) -> Layout:
-    """The delays' axes are those of the gains, less the antennas or the snapshots or both."""
+    """Names the delays' axes: those of the gains, less the antennas or the snapshots or both."""
     lengths = [(source, size) for source, size in enumerate(variable.shape) if size > 1]
     for without in (("rx", "port", "time"), ("rx", "port"), ("time",), ()):
         kept = [axis for axis in gains.axes if axis.size > 1 and axis.name not in ("reim", *without)]

@@ -12,58 +12,69 @@ from csiloop.components import CsiloopError
 
 from ..store import EXPORT_VERSION as VERSION
 from ..store import FORMAT, open_channel_file
-from .options import PRESETS, ImportOptions
-from .variables import Variable, open_variables
-
-# Orders in common use. They only seed a suggestion, which the user must check.
-_USUAL_AXES = (
-    "user,time,rx,port,n",
-    "user,rx,port,n",
-    "user,n,rx,port",
-    "rx,port,n,user",
-    "user,port,n",
-    "rx,port,n,time,user",
-    "user,rx,port,n,reim",
-    "user,port,n,reim",
-    "user,reim,port,n",
-    "port,n",
-    "n,port",
+from .axes import LAST_AXES, name_axes
+from .checks import ACCEPTABLE
+from .guessing import SIONNA_ORDERS, candidate_axes
+from .options import PRESETS, ImportOptions, as_flags
+from .sources import (
+    Source,
+    channel_names,
+    companion_options,
+    delay_names,
+    find_files,
+    is_uplink,
+    open_files,
+    unnumbered,
 )
-_LIMITS = {"rx": (1, 8), "port": (2, 512), "n": (2, math.inf), "reim": (2, 2)}
+from .variables import Variables, combine, join_parts, polar
+
+Options = dict[str, Any]
+
+_MOST_SHOWN = 8
+_NOTHING = (
+    "Nothing here looks like a channel: that is a complex array of two axes or more. If real and imaginary parts share"
+    " an axis, name it as in --axes user,reim:port:subcarrier."
+)
 
 
-def default_output(path: Path) -> Path:
-    return Path(f"{path.stem}-csiloop.h5" if path.suffix.lower() == ".h5" else f"{path.stem}.h5")
+def default_output(source: Source) -> Path:
+    """A name after the file, or after the folder of several."""
+    first, *others = find_files(source)
+    stem = (first.resolve().parent.name or "channels") if others else first.stem
+    return Path(f"{stem}-csiloop.h5" if first.suffix.lower() == ".h5" else f"{stem}.h5")
 
 
-def describe_file(path: Path) -> str:
+def describe_file(source: Source) -> str:
     """What `csiloop import FILE` prints."""
-    with open_variables(path) as variables:
-        if {"fingerprint", "users_written"} <= variables.keys():
-            file = open_channel_file(path)
+    files, given = find_files(source), [source] if isinstance(source, str | Path) else source
+    with open_files(files) as variables:
+        if {"fingerprint", "users_written"} <= variables.keys() and len(files) == 1:
+            file, path = open_channel_file(files[0]), files[0]
             return (
                 f"{path} is a channel file already: {len(file):,} users, a {file.panel} panel, {file.carrier.width}"
                 f" subcarriers at {file.carrier.spacing_khz:.10g} kHz, {'an' if file.has_uplink else 'no'} uplink.\n"
                 f"{file.header.origin}\nUse it with: csiloop run SCENARIO --channels {shlex.quote(str(path))}"
             )
-        shapes = {name: str(list(variable.shape)) if variable.shape else "" for name, variable in variables.items()}
+        shapes = {name: str(list(found.shape)) if found.shape else "" for name, found in unnumbered(variables).items()}
         widths = [max(map(len, column), default=0) for column in (shapes, shapes.values())]
-        lines = [f"{path} holds:"] + [
-            f"  {name:<{widths[0]}}  {shapes[name]:<{widths[1]}}  {variable.kind}{', in cells' * variable.cell}"
-            for name, variable in variables.items()
+        lines = [f"{files[0]} holds:" if len(files) == 1 else f"The {len(files):,} files hold, one in each cell:"] + [
+            f"  {name:<{widths[0]}}  {shape:<{widths[1]}}  {variables[name].kind}"
+            + ", in cells" * bool(variables[name].cells)
+            for name, shape in shapes.items()
         ]
-        options = _preset_options(variables) or _likely_options(variables)
-        is_export = bool(exported_options(variables))
-    if not options:
-        return "\n".join([*lines, "Nothing here looks like a channel: that is a complex array of two axes or more."])
-    words = ["csiloop", "import", str(path)]
-    for key, value in (({} if is_export else options) | {"out": default_output(path)}).items():
-        words += ["--" + key.replace("_", "-"), str(value)]
-    advice = "Try this. A shape does not tell its axes, so check their order, and fill in the capitals:"
-    return "\n".join([*lines, "", advice if "ROWSxCOLUMNS" in words else "Try this:", "  " + shlex.join(words)])
+        candidates = [{}] if exported_options(variables) else _named_preset(variables) or _candidates(variables)
+    if not candidates:
+        return "\n".join([*lines, _NOTHING])
+    start, out = shlex.join(["csiloop", "import", *map(str, given)]), {"out": default_output(files)}
+    commands = [f"  {start} {as_flags(options | out)}" for options in candidates[:_MOST_SHOWN]]
+    advice = "Try this, with the capitals filled in:" if "panel" in candidates[0] else "Try this:"
+    if len(candidates) > 1:
+        shown = f"the {_MOST_SHOWN} likeliest of {len(candidates)}" if len(candidates) > _MOST_SHOWN else "the"
+        advice = f"The axes are ambiguous. Choose among {shown} candidates, and fill in the capitals:"
+    return "\n".join([*lines, "", advice, *commands])
 
 
-def exported_options(variables: dict[str, Variable]) -> dict[str, Any]:
+def exported_options(variables: Variables) -> Options:
     """The options that `csiloop generate` wrote into a MAT or npz file of its own."""
 
     def value(name: str) -> Any:
@@ -83,57 +94,79 @@ def exported_options(variables: dict[str, Variable]) -> dict[str, Any]:
             "downlink_delays": "delays_dl",
             "uplink_delays": "delays_ul",
         }
-    options = {key: name for key, name in arrays.items() if name in variables}
+    options: Options = {key: name for key, name in arrays.items() if name in variables}
     options |= {key: value(key) for key in ImportOptions.model_fields if key in variables}
+    # The layout of an export is known, so whatever is odd about its channels is meant.
+    options["accept"] = ACCEPTABLE
     # Eigenvectors are exported as the channel that has them, which is their conjugate.
     return options | ({"conjugate": True} if options.get("content") == "precoders" else {})
 
 
-def channel_candidates(variables: dict[str, Variable]) -> list[str]:
-    """The variables that may hold a channel, the largest first."""
-
-    def may_be(variable: Variable) -> bool:
-        if variable.kind == "real":
-            return len(variable.shape) > 2 and 2 in variable.shape and not variable.cell
-        return variable.kind == "complex" and sum(size > 1 for size in variable.shape) >= 2
-
-    names = [name for name, variable in variables.items() if may_be(variable)]
-    return sorted(names, key=lambda name: (variables[name].kind != "complex", -math.prod(variables[name].shape)))
+def _named_preset(variables: Variables) -> list[Options]:
+    """The preset of a public data set, if the file has its variable in its shape."""
+    for preset, columns in (("csinet", 2048), ("dualnet", 2048), ("eigenvectors", 768)):
+        found = variables.get(PRESETS[preset]["downlink"])
+        if found and found.kind == "real" and found.shape[1:] == (columns,):
+            return [{"preset": preset}]
+    return []
 
 
-def _preset_options(variables: dict[str, Variable]) -> dict[str, Any]:
-    for name, preset in PRESETS.items():
-        needed = [preset[key] for key in ("downlink", "downlink_delays") if key in preset]
-        if needed and all(variable in variables for variable in needed):
-            return {"preset": name} | ({} if "panel" in preset else {"spacing_khz": "KHZ", "panel": "ROWSxCOLUMNS"})
-    return {}
+def _candidates(variables: Variables) -> list[Options]:
+    """The options of each plausible reading of the file, the likeliest first."""
+    names = channel_names(variables)
+    downlinks = [name for name in names if not is_uplink(name)]
+    # Variables of one kind and shape cannot be told apart, unless a name says that it is the downlink.
+    twins = [name for name in downlinks if _outline(variables, name) == _outline(variables, downlinks[0])]
+    candidates = []
+    for downlink in [name for name in twins if "dl" in name.lower() or "down" in name.lower()] or twins[:3]:
+        uplinks = sorted(
+            filter(is_uplink, names), key=lambda name: _outline(variables, name) != _outline(variables, downlink)
+        )
+        ups = _readings("uplink", uplinks[0], variables) if uplinks else []
+        for down, sizes in _readings("downlink", downlink, variables):
+            # The uplink has the same users and ports, and most likely the same axes.
+            fitting = [up for up, up_sizes in ups if up_sizes == sizes]
+            for up in [up for up in fitting if up["axes"] == down["axes"]] or fitting or [{}] * (not ups):
+                candidates.append(_command(down, up))
+    return candidates
 
 
-def _likely_options(variables: dict[str, Variable]) -> dict[str, Any]:
-    def is_uplink(name: str) -> bool:
-        return bool(re.search(r"(?<![a-z])h?(ul|up)(?![a-z])|uplink", name.lower()))
+def _outline(variables: Variables, name: str) -> tuple[str, tuple[int, ...]]:
+    return variables[name].kind, variables[name].shape
 
-    channels = channel_candidates(variables)
-    delays = [
-        name for name, found in variables.items() if found.kind == "real" and re.search("tau|delay", name.lower())
-    ]
-    delays = [name for name in delays if name not in channels and "spread" not in name.lower()]
-    options: dict[str, str] = {}
-    for suffix, names in (("", channels), ("_delays", delays)):
-        for name in names:
-            options.setdefault(("uplink" if is_uplink(name) else "downlink") + suffix, name)
-    if "downlink" not in options:
-        return {}
-    downlink = variables[options["downlink"]]
-    last = (
-        "path" if "downlink_delays" in options else "delay" if "delay" in options["downlink"].lower() else "subcarrier"
-    )
-    axes = [f"AXIS{index + 1}" for index in range(len(downlink.shape))]
-    for usual in reversed([text.split(",") for text in _USUAL_AXES]):
-        limits = (_LIMITS.get(name, (1, math.inf)) for name in usual)
-        fits = all(low <= size <= high for (low, high), size in zip(limits, downlink.shape, strict=False))
-        if fits and len(usual) == len(axes) and ("reim" in usual) == (downlink.kind == "real"):
-            axes = [last if name == "n" else name for name in usual]
-    if "ang" in options["downlink"].lower():
-        axes = ["angle" if name == "port" else name for name in axes]
-    return options | {"axes": ",".join(axes), "spacing_khz": "KHZ", "panel": "ROWSxCOLUMNS"}
+
+def _readings(link: str, name: str, variables: Variables) -> list[tuple[Options, tuple[Any, ...]]]:
+    """Each plausible reading of one link: its options, and what the other link must have in common with it."""
+    options, variable = {link: name} | companion_options(link, name, variables), variables[name]
+    if second := options.get(f"{link}_imag"):
+        variable = combine(variable, variables[second], join_parts)
+    elif second := options.get(f"{link}_phases"):
+        variable = combine(variable, variables[second], polar(name, options["gain_unit"], options["phase_unit"]))
+    delays = next(iter(delay_names(name, variables)), None)
+    readings = []
+    for axes in candidate_axes(name, variable, variables[delays] if delays else None):
+        layout = name_axes(name, variable, axes, 1)
+        paths = {f"{link}_delays": delays} if layout.has("path") else {}
+        readings.append(
+            (options | paths | {"axes": axes}, (layout.shape[0], layout.shape[3], *map(layout.has, LAST_AXES)))
+        )
+    return readings
+
+
+def _command(down: Options, up: Options) -> Options:
+    """The options of both links as one command, with capitals for what no file tells."""
+    axes, uplink_axes = down["axes"], up.get("axes", down["axes"])
+    options = {"downlink": down["downlink"]} | {key: value for key, value in (up | down).items() if key != "axes"}
+    if up.get("uplink_delays") == down.get("downlink_delays"):
+        options.pop("uplink_delays", None)
+    if axes in PRESETS[SIONNA_ORDERS.get(axes, "sionna")]["axes"].split("|") and uplink_axes in SIONNA_ORDERS:
+        options = {"preset": SIONNA_ORDERS[axes]} | options
+    else:
+        options |= {"axes": axes} | ({"uplink_axes": uplink_axes} if uplink_axes != axes else {})
+    if options["downlink"].rpartition(".")[2] == "coeff" and "path" in axes:
+        options = {"preset": "quadriga-paths"} | options
+    if unit := re.search(r"(?<![a-z])[nu]s$", down.get("downlink_delays", "").lower()):
+        options["delay_unit"] = unit[0]
+    if "delay" in axes:
+        options["subcarriers"] = "SUBCARRIERS"
+    return options | {"spacing_khz": "KHZ", "panel": "ROWSxCOLUMNS"}

@@ -1,6 +1,7 @@
 """What an import is told about the data, and the presets for well-known layouts."""
 
 import re
+import shlex
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
@@ -14,8 +15,16 @@ from ..settings import CarrierSettings
 from ..store import Content
 
 # The options that name a file's variables, or in Python hold the arrays themselves.
-ARRAYS = ("downlink", "uplink", "downlink_delays", "uplink_delays")
+ARRAYS = tuple(link + part for link in ("downlink", "uplink") for part in ("", "_delays", "_imag", "_phases"))
 
+
+def _sionna(last: str) -> dict[str, str]:
+    """Sionna's axes. The ray tracer has no batch axis, and on the uplink the gNB may be the receiver."""
+    down, up = (f"user,{ends},{last}|{ends},{last}" for ends in ("user,rx,gnb,port", "gnb,port,user,rx"))
+    return {"axes": down, "uplink_axes": f"{down}|{up}"}
+
+
+_QUADRIGA = {"port_order": "column,row,pol"}
 _TAPS = {"axes": "user,reim:angle:delay", "panel": "1x32", "spacing_khz": 625, "content": "taps"}
 PRESETS: dict[str, dict[str, Any]] = {
     "csinet": _TAPS | {"downlink": "HT", "offset": 0.5},
@@ -27,13 +36,14 @@ PRESETS: dict[str, dict[str, Any]] = {
         "spacing_khz": 720,
         "content": "precoders",
     },
-    "sionna": {"downlink": "a", "downlink_delays": "tau", "axes": "user,user,rx,user,port,path,time", "centered": True},
-    "quadriga": {"axes": "rx,port,subcarrier,time"},
-    "quadriga-paths": {"downlink": "coeff", "downlink_delays": "delay", "axes": "rx,port,path,time"},
+    "sionna": _sionna("path,time") | {"downlink": "a", "downlink_delays": "tau", "centered": True},
+    "sionna-response": _sionna("time,subcarrier"),
+    "quadriga": _QUADRIGA | {"axes": "rx,port,subcarrier,time"},
+    "quadriga-paths": _QUADRIGA | {"downlink": "coeff", "downlink_delays": "delay", "axes": "rx,port,path,time"},
     "deepmimo": {"axes": "user,rx,port,subcarrier", "port_order": "pol,row,column"},
 }
 
-_PORT_ORDER = ("pol", "column", "row")
+PORT_ORDER = ("pol", "column", "row")
 
 
 def _panel(value: Any) -> Any:
@@ -47,38 +57,62 @@ def _panel(value: Any) -> Any:
 def _port_order(value: Any) -> tuple[str, ...]:
     words = tuple(word.strip() for word in str(value).lower().split(","))
     words = words if "pol" in words else ("pol", *words)
-    if sorted(words) != sorted(_PORT_ORDER):
+    if sorted(words) != sorted(PORT_ORDER):
         raise ValueError(f"list pol, column and row once each, the slowest first, not {value!r}")
     return words
 
 
+def _names(value: Any) -> tuple[str, ...]:
+    text = value if isinstance(value, str) else ",".join(value)
+    return tuple(text.lower().replace("_", "-").replace(",", " ").split())
+
+
+PortOrder = Annotated[tuple[str, ...], BeforeValidator(_port_order)]
+
+
 class ImportOptions(Settings):
-    """docs/your-channels.md describes each."""
+    """The options of an import, apart from its arrays. docs/your-channels.md describes each."""
 
     axes: str
     panel: Annotated[Panel, BeforeValidator(_panel)]
     spacing_khz: float = Field(ge=1, le=10_000)
     uplink_axes: str | None = None
     delay_axes: str | None = None
-    port_order: Annotated[tuple[str, ...], BeforeValidator(_port_order)] = _PORT_ORDER
+    port_order: PortOrder = PORT_ORDER
+    uplink_port_order: PortOrder | None = None
     subcarriers: int | None = Field(None, ge=2, le=65_536)
     uplink_step: Literal[1, 2, 4] | None = None
     downlink_ghz: float = CarrierSettings().downlink_ghz
     uplink_ghz: float = CarrierSettings().uplink_ghz
     slot_ms: float = Field(1, gt=0)
     delay_unit: Annotated[Literal["s", "us", "ns"], AnyCase] = "s"
+    gain_unit: Annotated[Literal["amplitude", "power", "db"] | None, AnyCase] = None
+    phase_unit: Annotated[Literal["rad", "deg"] | None, AnyCase] = None
     centered: bool = False
+    fft_order: bool = False
+    uplink_fft_order: bool | None = None
+    drop_guards: bool = False
     align_delays: bool = False
+    align_uplink: bool = False
     conjugate: bool = False
+    conjugate_uplink: bool = False
     offset: float = 0
     content: Annotated[Content, AnyCase] = "band"
     keep_duplicates: bool = False
+    accept: Annotated[tuple[str, ...], BeforeValidator(_names)] = ()
 
 
-def preset_values(preset: str | None) -> dict[str, Any]:
+def preset_values(preset: str | None, given: dict[str, Any]) -> dict[str, Any]:
+    """A preset's options. Its uplink axes go only with its own axes, so they are left out if others are `given`."""
     if preset is not None and preset.lower() not in PRESETS:
         raise unknown_name("preset", preset, PRESETS)
-    return dict(PRESETS[preset.lower()]) if preset else {}
+    values = PRESETS[preset.lower()] if preset else {}
+    return {key: value for key, value in values.items() if key != "uplink_axes" or "axes" not in given}
+
+
+def as_flags(options: dict[str, Any]) -> str:
+    """Options as they are typed on the command line."""
+    return shlex.join(word for key, value in options.items() for word in ("--" + key.replace("_", "-"), str(value)))
 
 
 def checked_options(values: dict[str, Any]) -> ImportOptions:

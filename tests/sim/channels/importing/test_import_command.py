@@ -1,7 +1,6 @@
 """`csiloop import` and `csiloop generate` as they are typed, and what they say to bad input."""
 
 import pickle
-import shlex
 from pathlib import Path
 
 import h5py
@@ -15,29 +14,13 @@ from csiloop.sim.channels.importing import import_file
 from csiloop.sim.channels.importing.listing import describe_file
 from csiloop.sim.channels.importing.options import PRESETS
 from csiloop.sim.channels.store import open_channel_file
-from csiloop.sim.cli import import_, main
+from csiloop.sim.cli import import_
 
 USUAL = "--downlink H_dl --axes user,rx,port,subcarrier --spacing-khz 15 --panel 4x8 --out drop.h5"
 
 
-@pytest.fixture
-def csiloop(tmp_path, monkeypatch, capsys):
-    """Runs a command, and gives what it printed, or raises the line with which it failed."""
-    monkeypatch.chdir(tmp_path)
-
-    def run(line):
-        with pytest.raises(SystemExit) as stop:
-            main(shlex.split(line))
-        if stop.value.code:
-            assert "\n" not in stop.value.code
-            raise CsiloopError(stop.value.code)
-        return capsys.readouterr().out
-
-    return run
-
-
 def suggested(listing):
-    command = listing.splitlines()[-1].strip().removeprefix("csiloop ")
+    command = next(line for line in listing.splitlines() if "csiloop import" in line).strip().removeprefix("csiloop ")
     return command.replace("KHZ", "15").replace("ROWSxCOLUMNS", "4x8")
 
 
@@ -90,7 +73,15 @@ def test_the_listing_knows_presets_and_paths(csiloop, save, gaussian):
         ("--downlink ragged", "differ in their subcarrier axis"),
         ("--uplink fewer", "different users"),
         ("--uplink comb", "--uplink-step 2"),
-        ("--align-delays", "are for paths"),
+        ("--centered", "is for paths and taps"),
+        ("--delay-unit ns", "is for paths"),
+        ("--accept lat", "did you mean 'late'"),
+        ("--conjugate-uplink", "give --uplink"),
+        ("--uplink-imag magnitudes", "needs the uplink"),
+        ("--downlink-imag magnitudes", "must be real"),
+        ("--downlink magnitudes --downlink-phases magnitudes", "needs --gain-unit"),
+        ("--gain-unit db", "add --downlink-phases"),
+        ("--picture drop.mat", "ends in .png"),
         ("--out drop.npz", "ends in .h5"),
         ("--out taken.h5", "never overwrites"),
     ],

@@ -22,13 +22,6 @@ def expanded(gains, delays_s, subcarriers=24):
     return (gains[..., None] * np.exp(-2j * np.pi * delays_s[..., None] * 15e3 * np.arange(subcarriers))).sum(axis=-2)
 
 
-def cells(items):
-    array = np.empty(len(items), object)
-    for index, item in enumerate(items):
-        array[index] = item
-    return array
-
-
 @pytest.mark.parametrize("seed", range(40))
 def test_any_format_order_packing_and_scale_reads_back(seed, save, out, assert_holds, monkeypatch):
     rng = np.random.default_rng(seed)
@@ -101,7 +94,7 @@ def test_sionnas_paths_give_sionnas_response(out, gaussian, assert_holds):
 
 @pytest.mark.parametrize("form", ["mat5", "mat73"])
 @pytest.mark.parametrize("per_antenna", [False, True])
-def test_quadrigas_paths_vary_in_count(save, out, gaussian, assert_holds, form, per_antenna):
+def test_quadrigas_paths_vary_in_count(save, out, gaussian, assert_holds, cells, form, per_antenna):
     rng = np.random.default_rng(0)
     coeff = [gaussian(2, 4, count) for count in (3, 1, 6)]
     delay = [rng.uniform(0, 2e-6, gains.shape if per_antenna else (gains.shape[2], 1)) for gains in coeff]
@@ -113,7 +106,7 @@ def test_quadrigas_paths_vary_in_count(save, out, gaussian, assert_holds, form, 
 
 
 @pytest.mark.parametrize("form", ["mat5", "mat73"])
-def test_quadrigas_responses_in_a_struct(save, out, gaussian, assert_holds, form):
+def test_quadrigas_responses_in_a_struct(save, out, gaussian, assert_holds, cells, form):
     responses = [gaussian(2, 4, 12, 3) for _ in range(2)]
     path = save(form, drop={"fr": cells(responses)})
     file = import_file(path, out=out, preset="QuaDRiGa", downlink="drop.fr", panel="2x2", spacing_khz=15)
@@ -126,7 +119,7 @@ def test_paths_padded_with_nan_in_other_units_and_with_a_time_of_flight(tmp_path
     options = BASIC | {"axes": "user,port,path", "subcarriers": 24}
     with pytest.raises(CsiloopError, match="delay-unit"):
         import_channels((down, delays_ns), out=tmp_path / "0.h5", **options)
-    import_channels((down, delays_ns), out=tmp_path / "1.h5", delay_unit="ns", **options)
+    import_channels((down, delays_ns), out=tmp_path / "1.h5", delay_unit="ns", accept="late", **options)
     assert "--align-delays" in capsys.readouterr().out
     links = (down, delays_ns), (up, delays_ns + 100)
     file = import_channels(*links, out=tmp_path / "2.h5", delay_unit="ns", align_delays=True, **options)
@@ -179,8 +172,8 @@ def test_eigenvectors_come_back_as_the_precoders(save, tmp_path, gaussian):
 
 def test_the_wrong_fft_direction_is_pointed_out(tmp_path, gaussian, assert_holds, capsys):
     response = expanded(gaussian(2, 1, 4, 3), np.array([0, 1e-6, 2e-6]), 624)
-    import_channels(response.conj(), out=tmp_path / "1.h5", **BASIC)
-    assert "--conjugate" in capsys.readouterr().out
+    with pytest.raises(CsiloopError, match="give --conjugate"):
+        import_channels(response.conj(), out=tmp_path / "1.h5", **BASIC)
     file = import_channels(response.conj(), out=tmp_path / "2.h5", conjugate=True, **BASIC)
     printed = capsys.readouterr().out
     assert "100.0% in the first 32 of 624" in printed and "Warning" not in printed

@@ -1,0 +1,70 @@
+"""Where a response has its power, in frequency and in delay. Responses are [user, rx, port, subcarrier]."""
+
+import numpy as np
+
+from csiloop.components.core.arrays import power
+
+from ..responses import delay_profile
+
+_OVERSAMPLING = 8
+
+
+def subcarrier_power(response: np.ndarray) -> np.ndarray:
+    """The mean power of each subcarrier, with all users weighted alike, [subcarrier]."""
+    powers = power(response).mean(axis=(1, 2), dtype=float)
+    return (powers / powers.mean(axis=1, keepdims=True)).mean(axis=0)
+
+
+def used_band(response: np.ndarray) -> tuple[slice, np.ndarray]:
+    """The subcarriers between the empty guards, and where in that band the carrier's own was left empty, if it was."""
+    powers = subcarrier_power(response)
+    band = slice(guard_width(powers), len(powers) - guard_width(powers[::-1]))
+    inside = powers[band]
+    middle = range(max(1, len(inside) // 2 - 1), min(len(inside) - 1, len(inside) // 2 + 2))
+    depth = 0.2 if len(response) >= 8 and len(inside) >= 48 else 1e-6
+    return band, np.array([k for k in middle if inside[k] < depth * min(inside[k - 1], inside[k + 1])], int)
+
+
+def guard_width(powers: np.ndarray) -> int:
+    """How many of the first subcarriers hold nothing, or only noise. Unlike a fade, a guard ends in a step."""
+    width = int(np.argmax(powers > 1e-9 * powers.max()))
+    if width or len(powers) < 48:
+        return width
+    steps = np.lib.stride_tricks.sliding_window_view(powers, 8).min(axis=1)[1:] / np.maximum.accumulate(powers)[:-8]
+    width = int(steps.argmax()) + 1
+    after = powers[width : width + 8]
+    return width if steps.max() > 2.5 and after.max() < 1.7 * after.min() else 0
+
+
+def signed_profile(response: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Tap numbers from the most negative up, [tap], and each user's share of power above the noise, [user, tap]."""
+    profile = np.fft.fftshift(delay_profile(_some_ports(response)), -1)
+    floor = np.minimum(3 * np.quantile(profile, 0.25, axis=1), 0.5 * profile.max(axis=1))
+    profile = np.maximum(profile - floor[:, None], 0)
+    return np.arange(profile.shape[1]) - profile.shape[1] // 2, profile / profile.sum(axis=1, keepdims=True)
+
+
+def first_arrival_s(response: np.ndarray, spacing_hz: float) -> np.ndarray:
+    """The delay of each user's first path that is within 20 dB of its strongest and above the noise, [user]."""
+    count, window = response.shape[-1], np.hanning(response.shape[-1] + 2)[1:-1].astype(np.float32)
+    # Sampling twice per tap determines the profile, so it is interpolated after the antennas are summed.
+    profile = power(np.fft.ifft(_some_ports(response) * window, 2 * count)).sum(axis=(1, 2))
+    points = _OVERSAMPLING * count
+    profile = np.fft.irfft(np.fft.rfft(profile), points)
+    # Delays repeat every 1 / spacing. Look back a third of that from the strongest path.
+    strongest = (profile.argmax(axis=1) + points // 3) % points - points // 3
+    places = strongest[:, None] + np.arange(-(points // 3), 2)
+    before, peak = np.take_along_axis(profile, places % points, axis=1), profile.max(axis=1, keepdims=True)
+    antennas = _some_ports(response)[0, ..., 0].size
+    noise = np.quantile(profile, 0.25, axis=1, keepdims=True) * (2 + 40 / antennas)
+    is_peak = (before[:, :-1] >= before[:, 1:]) & (before[:, :-1] >= np.clip(noise, 0.01 * peak, 0.25 * peak))
+    first = is_peak.argmax(axis=1)[:, None]
+    # Close paths merge into one peak, so its rising edge tells more. Under a Hann window half power is 0.72 taps early.
+    low = (before < np.take_along_axis(before, first, axis=1) / 2) & (np.arange(before.shape[1]) < first)
+    edge = np.where(low, places, places[:, :1]).max(axis=1) + 0.5
+    return (edge / _OVERSAMPLING + 0.72) / (count * spacing_hz)
+
+
+def _some_ports(response: np.ndarray) -> np.ndarray:
+    """About 16 antenna pairs, which show a delay profile as well as all do."""
+    return response[:, :, :: max(1, response.shape[1] * response.shape[2] // 16) | 1]
