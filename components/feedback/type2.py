@@ -8,7 +8,7 @@ import numpy as np
 
 from ..core.chunks import in_chunks
 from ..core.geometry import Panel
-from .base import PrecoderCodec
+from .base import PrecoderCodec, as_bits
 from .nr.beams import unit_vectors
 from .nr.type2_report import Type2Format
 from .nr.type2_search import search
@@ -38,7 +38,14 @@ class BeamCombination(PrecoderCodec):
 
     def pmi(self, bits: np.ndarray) -> Any:
         """The standard's indices in reports [batch, num_bits]: a `Type2Pmi` or an `EType2Pmi`."""
-        return self._format.read(bits)
+        on_air = np.arange(self.num_bits) < self.sent_bits(bits)[:, None]
+        return self._format.read(bits * on_air)
+
+    def sent_bits(self, bits: np.ndarray) -> np.ndarray:
+        """Each report's length, which the gNB derives from the count of coefficients in Part 1, [batch]."""
+        bits = as_bits(bits)
+        self.check_shape("bits", bits, batch=None, bit=self.num_bits)
+        return self._format.lengths(bits) if len(bits) else np.zeros(0, int)
 
     def to_bits(self, report: np.ndarray) -> np.ndarray:
         def encode(report: np.ndarray) -> np.ndarray:

@@ -2,6 +2,7 @@
 
     python tests/benchmarks/codebooks.py
 
+`longest` is `num_bits`, and `sent` the mean of `sent_bits`, which a study counts.
 Times are CPU time per report, to encode and decode. Ours go through real bits, in a batch of 256; nr-csi takes one
 report at a time, and is not asked to pack its PMI.
 """
@@ -29,8 +30,14 @@ ROWS = [
 ]
 
 
-def peer_precoders(name, precoders, combination=4, mode=1, beams=4, psk=8, subband_amplitude=False):
+def peer_precoders(name, precoders, **options):
     """What nr-csi's gNB holds for eigenvectors [batch, layer, port, subband]."""
+    codebook, pmis = peer_pmis(name, precoders, **options)
+    return np.array([codebook.precoder(pmi)[0].T for pmi in pmis])
+
+
+def peer_pmis(name, precoders, combination=4, mode=1, beams=4, psk=8, subband_amplitude=False):
+    """nr-csi's codebook, and the PMI that its UE chooses for each report."""
     from nr_csi import codebooks
     from nr_csi.config import AntennaConfig
 
@@ -43,7 +50,7 @@ def peer_precoders(name, precoders, combination=4, mode=1, beams=4, psk=8, subba
         codebook = codebooks.R16Type2Codebook(antennas, subbands, combination, ri_restriction=np.arange(4) < rank)
     # It takes a channel, [slot, subband, rx, port]: this one has our eigenvectors, in their order.
     channels = precoders.conj().transpose(0, 3, 1, 2)[:, None] * 0.8 ** np.arange(rank)[:, None]
-    return np.array([codebook.precoder(codebook.select(channel, rank))[0].T for channel in channels])
+    return codebook, [codebook.select(channel, rank) for channel in channels]
 
 
 def timed(function, *args, **options):
@@ -56,11 +63,16 @@ def round_trip(codec, precoders):
     return codec.decode(codec.encode(precoders))
 
 
+def mean_sent_bits(codec, precoders):
+    return codec.sent_bits(codec.encode(precoders)).mean()
+
+
 def main():
     deployment = Deployment(channel={"users": USERS}, ue={"antennas": 4})
     channel = open_channels(deployment)[:USERS].response("downlink", range(6, 624, 12))[:, 0]
     eigenvectors = subband_precoders(channel, np.arange(52) // 4, rank=4)
-    print(f"{'codec':28}{'rank':>5}{'ms':>8}{'ms alone':>10}{'nr-csi ms':>11}{'speed-up':>10}{'SGCS':>8}{'nr-csi':>8}")
+    ours = f"{'codec':28}{'rank':>5}{'longest':>9}{'sent':>7}{'ms':>8}{'ms alone':>10}"
+    print(f"{ours}{'nr-csi ms':>11}{'speed-up':>10}{'SGCS':>8}{'nr-csi':>8}")
     for name, options, rank, peer, peer_options in ROWS:
         codec = make_codec(name, PANEL, SUBBANDS, rank=rank, **options)
         precoders = np.ascontiguousarray(eigenvectors[:, :rank])
@@ -68,7 +80,8 @@ def main():
         alone_ms = min(timed(round_trip, codec, precoders[:1])[1] for _ in range(3))
         held, ms = runs[0][0], min(ms for _, ms in runs)
         label = " ".join([name, *(f"{key}={value}" for key, value in options.items())])
-        line = f"{label:28}{rank:5}{ms:8.3f}{alone_ms:10.2f}"
+        sent = mean_sent_bits(codec, precoders)
+        line = f"{label:28}{rank:5}{codec.num_bits:9}{sent:7.1f}{ms:8.3f}{alone_ms:10.2f}"
         if HAS_PEER:
             some = precoders[: 8 if peer == "type1" else 64]
             theirs, peer_ms = timed(peer_precoders, peer, some, **peer_options)

@@ -9,7 +9,7 @@ reference_data.py. `--drawn` needs no file: it draws CDL and UMa users at severa
 import argparse
 
 import numpy as np
-from codebooks import HAS_PEER, PANEL, peer_precoders, round_trip, timed
+from codebooks import HAS_PEER, PANEL, mean_sent_bits, peer_pmis, peer_precoders, round_trip, timed
 from reference_data import reference_channels, reference_sounding
 
 from csiloop.components import Panel, make_codec, make_upsampler
@@ -18,8 +18,10 @@ from csiloop.components.precoders import orthonormal_layers, subband_precoders
 from csiloop.sim.channels.settings import Deployment
 from csiloop.sim.channels.source import open_channels
 
-# nr-csi's SGCS on the reference precoders at eType II's combinations 1 to 6, for when it is not installed.
+# nr-csi's SGCS and mean PMI bits on the reference precoders at eType II's combinations 1 to 6,
+# for when it is not installed.
 RECORDED_PEER_SGCS = (0.7275, 0.7804, 0.8090, 0.8603, 0.8732, 0.8977)
+RECORDED_PEER_BITS = (61.9, 87.4, 110.4, 158.5, 195.5, 246.2)
 BUDGETS = (24, 31, 40, 59, 72, 109, 146, 181, 279)
 DRAWN_USERS = 64
 UMA = {"model": "uma", "indoor_fraction": 0.8, "site_distance_m": 200}
@@ -48,22 +50,24 @@ def reference_precoders(path):
         held, ms = timed(round_trip, make_codec("entropy-ev", PANEL, 13, bits=109, paths=paths), precoders)
         print(f"{f'109, paths={paths}':>16}{sgcs(held, precoders).mean():8.4f}{ms:6.1f}")
 
-    print("\nThe bits that entropy-ev needs for eType II's SGCS, interpolated, as a share of its PMI")
-    print(f"{'combination':>12}{'PMI':>5}{'search':>9}{'SGCS':>8}{'ms':>6}{'bits':>6}{'share':>7}")
-    for combination, recorded in enumerate(RECORDED_PEER_SGCS, 1):
+    print("\nThe bits that entropy-ev needs for eType II's SGCS, interpolated, as a share of its mean PMI")
+    print(f"{'combination':>12}{'search':>9}{'PMI':>7}{'SGCS':>8}{'bits':>6}{'share':>7}")
+    for combination, peer in enumerate(zip(RECORDED_PEER_SGCS, RECORDED_PEER_BITS, strict=True), 1):
         codec = make_codec("etype2", PANEL, 13, combination=combination)
-        searches = {"csiloop": timed(round_trip, codec, precoders)}
+        mean_pmi_bits = mean_sent_bits(codec, precoders) - (codec.num_bits - codec.pmi_bits)
+        rows = {"csiloop": (sgcs(round_trip(codec, precoders), precoders).mean(), mean_pmi_bits)}
         if HAS_PEER:
-            searches["nr-csi"] = timed(peer_precoders, "etype2", precoders, combination=combination)
-        rows = [(name, sgcs(held, precoders).mean(), ms) for name, (held, ms) in searches.items()]
-        for name, score, ms in rows if HAS_PEER else [*rows, ("recorded", recorded, np.nan)]:
+            codebook, pmis = peer_pmis("etype2", precoders, combination=combination)
+            score = sgcs(peer_precoders("etype2", precoders, combination=combination), precoders).mean()
+            peer = score, np.mean([codebook.total_overhead_bits(pmi) for pmi in pmis])
+        rows["nr-csi" if HAS_PEER else "recorded"] = peer
+        for name, (score, pmi_bits) in rows.items():
             bits = np.interp(score, scores, BUDGETS, np.nan, np.nan)
-            share = bits / codec.pmi_bits
-            print(f"{combination:12}{codec.pmi_bits:5}{name:>9}{score:8.4f}{ms:6.1f}{bits:6.0f}{share:7.0%}")
+            print(f"{combination:12}{name:>9}{pmi_bits:7.1f}{score:8.4f}{bits:6.0f}{bits / pmi_bits:7.0%}")
 
 
 def drawn_precoders():
-    print("\nSGCS at equal bits: eType II's lowest and highest combination, each followed by entropy-ev")
+    print("\nSGCS at equal mean bits: eType II's lowest and highest combination, each followed by entropy-ev")
     for channel, panel, subbands, rank in DRAWN:
         deployment = Deployment(
             channel=channel | {"users": DRAWN_USERS},
@@ -77,8 +81,8 @@ def drawn_precoders():
         line = f"{channel['model']:6}{spread:>8}{panel!s:>7}{subbands:3} subbands, rank {rank}"
         for combination in (1, 2 if panel.ports == 4 else 6):
             standard = make_codec("etype2", panel, subbands, rank=rank, combination=combination)
-            ours = make_codec("entropy-ev", panel, subbands, rank=rank, bits=standard.num_bits)
-            line += f"{standard.num_bits:6} bits"
+            ours = make_codec("entropy-ev", panel, subbands, rank=rank, bits=int(mean_sent_bits(standard, precoders)))
+            line += f"{ours.num_bits:6} bits"
             for codec in (standard, ours):
                 line += f"{sgcs(orthonormal_layers(round_trip(codec, precoders)), precoders).mean():7.3f}"
         print(line)

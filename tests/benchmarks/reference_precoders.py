@@ -8,7 +8,7 @@ The file holds `v`, [user, layer, 32 ports, 13 subbands], for a 2x8 cross-polari
 import sys
 
 import numpy as np
-from codebooks import HAS_PEER, PANEL, peer_precoders, round_trip
+from codebooks import HAS_PEER, PANEL, peer_precoders
 
 from csiloop.components import make_codec
 from csiloop.components.metrics import sgcs
@@ -32,11 +32,13 @@ def main(path):
     with np.load(path) as file:
         precoders = file["v"]
     _, rank, _, subbands = precoders.shape
-    print(f"{'codec':48}{'bits':>6}{'SGCS':>8}{'nr-csi' if HAS_PEER else '':>8}")
+    print(f"{'codec':48}{'longest':>8}{'sent':>7}{'SGCS':>8}{'nr-csi' if HAS_PEER else '':>8}")
     for name, options in STANDARD + OTHERS:
         codec = make_codec(name, PANEL, subbands, rank=rank, **options)
         label = " ".join([name, *(f"{key}={value}" for key, value in options.items())])
-        line = f"{label:48}{codec.num_bits:6}{sgcs(round_trip(codec, precoders), precoders).mean():8.4f}"
+        bits = codec.encode(precoders)
+        score = sgcs(codec.decode(bits), precoders).mean()
+        line = f"{label:48}{codec.num_bits:8}{codec.sent_bits(bits).mean():7.1f}{score:8.4f}"
         if HAS_PEER and (name, options) in STANDARD:
             line += f"{sgcs(peer_precoders(name, precoders, **options), precoders).mean():8.4f}"
         print(line)

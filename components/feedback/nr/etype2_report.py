@@ -62,14 +62,12 @@ class EType2Format:
         self._count_bits = width_for(min(rank, 2) * self.layer_limit)
         self._window_bits = width_for(self.span) if self.windowed else 0
         self._delay_bits = width_for(comb(self.span - 1, self.delay_count - 1))
-        self.pmi_bits = (
-            self.selection.num_bits
-            + self._window_bits
-            + rank * (width_for(self.total_limit if rank == 1 else 2 * beams) + 4 + self._delay_bits)
-            + self._cells
-            + 7 * (self.total_limit - rank)
-        )
-        self.num_bits = self._count_bits + self.pmi_bits
+        self.num_bits = self._length(np.array([self.total_limit])).item()
+        self.pmi_bits = self.num_bits - self._count_bits
+
+    def lengths(self, bits: np.ndarray) -> np.ndarray:
+        """How many bits of each padded report [batch, num_bits] are sent, from its K^NZ alone: [batch]."""
+        return self._length(self._read_count(FieldReader(bits)))
 
     def write(self, pmi: EType2Pmi) -> np.ndarray:
         """K^NZ from Part 1, then groups 0, 1 and 2 of Part 2 (Table 6.3.2.1.2-5A), then zeros: [batch, num_bits]."""
@@ -79,8 +77,8 @@ class EType2Format:
             np.take_along_axis(x.reshape(batch, -1), order, axis=1)
             for x in (pmi.bitmap, pmi.bitmap & ~self._is_strongest(pmi.strongest), pmi.amplitudes, pmi.phases)
         )
-        slots = np.argsort(~sent, axis=1, kind="stable")[:, : self.total_limit]
-        lists = (np.take_along_axis(amplitudes, slots, axis=1), np.take_along_axis(phases, slots, axis=1), bitmap)
+        entries = np.argsort(~sent, axis=1, kind="stable")[:, : self.total_limit]
+        lists = (np.take_along_axis(amplitudes, entries, axis=1), np.take_along_axis(phases, entries, axis=1), bitmap)
         strongest = pmi.strongest
         if self.rank == 1:
             strongest = np.take_along_axis(pmi.bitmap[:, 0, 0].cumsum(axis=1), strongest, axis=1) - 1
@@ -100,9 +98,9 @@ class EType2Format:
         )
 
     def read(self, bits: np.ndarray) -> EType2Pmi:
-        """The inverse of `write`. Bits that no UE would send read as the nearest thing that makes a precoder."""
+        """The inverse of `write`. Values that no UE would send are clipped or wrapped, so any bits give a precoder."""
         reader = FieldReader(bits)
-        count = np.clip(reader.read(self._count_bits) + 1, self.rank, self.total_limit)
+        count = self._read_count(reader)
         rotation, beams = self.selection.read(reader)
         strongest = reader.read(self._strongest_bits(count), self.rank)
         reference = np.maximum(reader.read(4, self.rank), 1)
@@ -121,11 +119,11 @@ class EType2Format:
         strongest %= self._grid[-1]
         is_strongest = self._is_strongest(strongest)
         sent = bitmap & ~is_strongest
-        slots = np.take_along_axis(sent.reshape(order.shape), order, axis=1).cumsum(axis=1) - 1
-        slots = np.take_along_axis(slots, back, axis=1)
-        sent &= (slots < count[:, None] - self.rank).reshape(sent.shape)
+        entries = np.take_along_axis(sent.reshape(order.shape), order, axis=1).cumsum(axis=1) - 1
+        entries = np.take_along_axis(entries, back, axis=1)
+        sent &= (entries < count[:, None] - self.rank).reshape(sent.shape)
         amplitudes, phases = (
-            np.take_along_axis(x, slots % self.total_limit, axis=1).reshape(sent.shape) * sent
+            np.take_along_axis(x, entries % self.total_limit, axis=1).reshape(sent.shape) * sent
             for x in (amplitudes, phases)
         )
         bitmap, amplitudes = sent | is_strongest, amplitudes + 7 * is_strongest
@@ -139,8 +137,18 @@ class EType2Format:
         taps = _AMPLITUDES[quarter_octaves] * pmi.bitmap * _PHASES[pmi.phases]
         tones = np.exp(2j * np.pi * np.outer(*[np.arange(self.subbands)] * 2) / self.subbands)
         weights = taps.swapaxes(2, 3) @ tones[pmi.delays]
-        # Delays can cancel in a subband, where the standard divides by zero. The strongest beam then stands in.
+        # Delays can cancel in a subband, where the standard divides by zero. The strongest beam is then used.
         return unit_vectors(weights + 1e-9 * self._is_strongest(pmi.strongest)[:, :, 0, :, None])
+
+    def _read_count(self, reader: FieldReader) -> np.ndarray:
+        """K^NZ, the number of coefficients in all layers, [batch]."""
+        return np.clip(reader.read(self._count_bits) + 1, self.rank, self.total_limit)
+
+    def _length(self, count: np.ndarray) -> np.ndarray:
+        """The bits of reports with `count` [batch] coefficients (Table 6.3.2.1.2-1A)."""
+        fixed = self._count_bits + self.selection.num_bits + self._window_bits + self._cells
+        per_layer = np.ravel(self._strongest_bits(count)) + 4 + self._delay_bits
+        return fixed + self.rank * per_layer + 7 * (count - self.rank)
 
     def _is_strongest(self, strongest: np.ndarray) -> np.ndarray:
         return np.arange(self._cells // self.rank).reshape(self._grid[1:]) == strongest[..., None, None]
@@ -160,10 +168,10 @@ class EType2Format:
         return np.argsort(priority.reshape(len(delays), -1), axis=1, kind="stable")
 
     def _group_widths(self, count: np.ndarray) -> list[np.ndarray]:
-        """The widths, [batch, slot], of the amplitudes, phases and bitmap in group 1, then of those in group 2."""
-        slot, count = np.arange(self.total_limit), count[:, None]
-        high = slot < (count + 1) // 2 - self.rank
-        low = ~high & (slot < count - self.rank)
+        """The widths, [batch, entry], of the amplitudes, phases and bitmap in group 1, then of those in group 2."""
+        entry, count = np.arange(self.total_limit), count[:, None]
+        high = entry < (count + 1) // 2 - self.rank
+        low = ~high & (entry < count - self.rank)
         early = np.arange(self._cells) < self._cells - count // 2
         return [3 * high, 4 * high, 1 * early, 3 * low, 4 * low, 1 * ~early]
 

@@ -40,10 +40,19 @@ class Type2Format:
         # K^(2) of Table 5.2.2.2.3-4: how many coefficients get the full resolution.
         self._fine_count = (6 if beams == 4 else 4) if subband_amplitude else self._size
         self._count_bits, self._strongest_bits = width_for(self._size - 1), width_for(self._size)
-        per_subband = int(np.sum(self.subband_widths(np.array(0), np.full(self._size, 7))))
-        per_layer = self._strongest_bits + 3 * (self._size - 1) + subbands * per_subband
-        self.pmi_bits = self.selection.num_bits + rank * per_layer
-        self.num_bits = rank * self._count_bits + self.pmi_bits
+        self.num_bits = int(self._length(np.full(rank, self._size)))
+        self.pmi_bits = self.num_bits - rank * self._count_bits
+
+    def lengths(self, bits: np.ndarray) -> np.ndarray:
+        """How many bits of each padded report [batch, num_bits] are sent, from each layer's M_l alone: [batch]."""
+        return self._length(np.minimum(FieldReader(bits).read(self._count_bits, self.rank) + 1, self._size))
+
+    def _length(self, counts: np.ndarray) -> np.ndarray:
+        """The bits of a report whose layers have `counts` [..., layer] non-zero amplitudes (Table 6.3.2.1.2-1)."""
+        fine = np.minimum(counts, self._fine_count)
+        per_subband = (fine - 1) * (self._psk_bits + self.subband_amplitude) + 2 * (counts - fine)
+        per_layer = self._count_bits + self._strongest_bits + 3 * (self._size - 1) + self.subbands * per_subband
+        return self.selection.num_bits + per_layer.sum(axis=-1)
 
     def subband_widths(self, strongest: np.ndarray, amplitudes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The bits of each coefficient's phase and amplitude in a subband, shaped like `amplitudes` [..., 2L]."""
@@ -64,7 +73,7 @@ class Type2Format:
         return write_fields([*fields, (np.moveaxis(per_subband, -1, 1), widths[:, None])], self.num_bits)
 
     def read(self, bits: np.ndarray) -> Type2Pmi:
-        """The inverse of `write`. M_l only tells a receiver the report's length, so the amplitudes overrule it."""
+        """The inverse of `write`. M_l only gives the report's length; the amplitudes say which fields follow."""
         reader = FieldReader(bits)
         reader.read(self._count_bits, self.rank)
         rotation, beams = self.selection.read(reader)

@@ -23,7 +23,7 @@ def members(index, population, size):
 
 
 def decode_as_the_standard_says(bits, panel, n3, rank, beam_count, m, k0):
-    """One report, field by field, sharing no code with the codec. It also checks the limits and the padding."""
+    """One report, field by field, sharing no code with the codec. It must use up `bits`, and keep to the limits."""
     stream = iter(bits)
 
     def read(width):
@@ -63,7 +63,7 @@ def decode_as_the_standard_says(bits, panel, n3, rank, beam_count, m, k0):
         phases += [read(4) for _ in range(values)]
         bitmap += [read(1) for _ in range(flags)]
     cells = [cell[1:] for cell, flag in zip(cells, bitmap, strict=True) if flag]
-    assert len(cells) == count <= 2 * k0 and not any(stream) and 0 not in i23
+    assert len(cells) == count <= 2 * k0 and not list(stream) and 0 not in i23
     assert np.bincount([layer for layer, _, _ in cells]).max() <= k0
     strongest = i18 if rank > 1 else [[i for _, i, n in cells if n == 0][i18[0]]]
     w = np.zeros((rank, 2, n1 * n2, n3), complex)
@@ -123,8 +123,11 @@ def test_reports_read_as_the_standard_says(rows, columns, subbands, rank, combin
     target[2:4] = codec.decode(rng.integers(0, 2, (2, codec.num_bits)))
     target[4], target[5] = 0, np.eye(panel.ports, 1) * (np.arange(subbands) == 0)
     bits = codec.encode(target)
-    for report, precoder in zip(bits, codec.decode(bits), strict=True):
-        assert np.allclose(precoder, decode_as_the_standard_says(report, panel, subbands, rank, *sizes), atol=1e-5)
+    for report, length, precoder in zip(bits, codec.sent_bits(bits), codec.decode(bits), strict=True):
+        assert not report[length:].any()
+        assert np.allclose(
+            precoder, decode_as_the_standard_says(report[:length], panel, subbands, rank, *sizes), atol=1e-5
+        )
 
 
 @pytest.mark.parametrize(("columns", "rows"), LAYOUTS)
@@ -139,6 +142,35 @@ def test_any_bits_decode_and_the_search_finds_them_again_under_any_subband_phase
         assert np.allclose(np.linalg.norm(w, axis=2), 1, atol=1e-5)
         w = w * np.exp(2j * np.pi * rng.random((16, rank, 1, subbands)))
         assert sgcs(codec.decode(codec.encode(w)), w).mean() > 0.95
+
+
+@pytest.mark.parametrize(("coefficients", "pmi_bits"), [(16, 168), (15, 161), (8, 111), (1, 59)])
+def test_a_report_s_length_follows_from_its_count_of_coefficients(coefficients, pmi_bits):
+    codec = make_codec("etype2", PANEL, 13, combination=4)
+    bits = np.random.default_rng(0).integers(0, 2, (5, codec.num_bits))
+    bits[:, :4] = [int(bit) for bit in f"{coefficients - 1:04b}"]
+    assert codec.sent_bits(bits).tolist() == 5 * [4 + pmi_bits]
+
+
+def test_r_sets_the_number_of_delays_whatever_n3():
+    # 76 RB with precoders of 4 RB is legal only as R = 2, and then has M = 3 in place of 5.
+    for split, delays in ((1, 5), (2, 3)):
+        codec = make_codec("etype2", PANEL, 19, combination=4, precoders_per_subband=split)
+        assert codec.pmi(np.zeros((1, codec.num_bits), np.uint8)).delays.shape == (1, 1, delays)
+
+
+@pytest.mark.parametrize("split", [1, 2])
+def test_every_nr_band_can_be_reported(split):
+    # Table 5.2.1.4-2. A band that starts inside a subband has one precoder more.
+    sizes = {(4, 8): range(24, 73), (8, 16): range(73, 145), (16, 32): range(145, 276)}
+    counts = {
+        ceil(rb * split / size) + extra for pair in sizes for size in pair for rb in sizes[pair] for extra in (0, 1)
+    }
+    assert max(counts) == (19, 37)[split - 1]
+    for subbands in counts:
+        beam = (np.arange(32) < 16).reshape(1, 1, 32, 1) * np.exp(1j * np.arange(subbands) ** 2)
+        codec = make_codec("etype2", PANEL, subbands, combination=1 + subbands % 6, precoders_per_subband=split)
+        assert sgcs(codec.decode(codec.encode(beam)), beam) > 0.99
 
 
 def test_delays_that_cancel_in_a_subband_still_give_a_unit_precoder():

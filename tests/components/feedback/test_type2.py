@@ -30,6 +30,7 @@ def test_a_report_written_by_hand():
     # for the full resolution, so it has QPSK and no subband amplitude. Subbands come as 0, 2, 1.
     text = "100 01 01 001 101 000 111 101 101" + " 001 010 011 01 011" + " 000 000 000 00 111" + " 111 100 000 11 100"
     bits = np.array([[int(bit) for bit in text.replace(" ", "").ljust(codec.num_bits, "0")]])
+    assert codec.sent_bits(bits) == len(text.replace(" ", "")) < codec.num_bits
     s, e = 0.5**0.5, np.exp(0.25j * np.pi)
     weights = np.array(
         [
@@ -52,7 +53,10 @@ def test_any_bits_decode_and_the_search_finds_them_again(columns, rows):
     for options in RESOLUTIONS:
         beams = min(columns * rows, rng.integers(2, 5))
         codec = make_codec("type2", Panel(rows, columns, 2), 7, rank=rng.integers(1, 3), beams=beams, **options)
-        w = codec.decode(rng.integers(0, 2, (16, codec.num_bits)))
+        bits = rng.integers(0, 2, (16, codec.num_bits))
+        w = codec.decode(bits)
+        # Even where M_l and the amplitudes disagree, nothing past the length that M_l gives is read.
+        assert np.array_equal(codec.decode(bits ^ (np.arange(codec.num_bits) >= codec.sent_bits(bits)[:, None])), w)
         assert np.allclose(np.linalg.norm(w, axis=2), 1, atol=1e-5)
         assert sgcs(codec.decode(codec.encode(w)), w).mean() > 0.97
 
@@ -61,6 +65,7 @@ def test_zero_amplitudes_shorten_the_report():
     codec = make_codec("type2", PANEL, 13)
     beam = np.kron([1, 0], np.ones(16))[None, None, :, None].repeat(13, axis=3)
     bits = codec.encode(beam)
+    assert codec.sent_bits(bits) == 3 + 15 + 3 + 3 * 7
     assert not bits[0, :3].any() and not bits[0, 3 + 15 + 3 :].any()
     assert sgcs(codec.decode(bits), beam) > 0.9999
 
