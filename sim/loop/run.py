@@ -12,7 +12,7 @@ from ..channels.base import Channels
 from ..core.settings import part_of
 from ..signals.settings import System
 from ..signals.sounding import Sounding, sound
-from .feedback_loop import FeedbackLoop
+from .feedback_loop import Caller, FeedbackLoop
 from .layers import LayerCache
 from .messages import Knowledge, LoopState
 from .settings import LoopSettings, without_uplink
@@ -69,8 +69,7 @@ class LoopRun:
         if self.genie:
             truths = (self.sounding(snapshot).truth for snapshot in snapshots)
             return [Knowledge(truth, truth, np.full(len(truth), np.nan)) for truth in truths]
-        steps = self._one_by_one if loop.codec.has_memory else self._all_at_once
-        return _remembered(self._of_chain, (loop, snapshots), steps, loop, snapshots)
+        return _remembered(self._of_chain, (loop, snapshots), self._step_through, loop, snapshots)
 
     def once(self, function: Callable[..., T], *settings: Hashable) -> T:
         """`function(self, *settings)`, computed once for this chain, whatever the link that it feeds."""
@@ -84,30 +83,41 @@ class LoopRun:
         """The same for a function that reads only the true channels, which all pilot patterns of one mode share."""
         return _remembered(self._of_block, (function, settings, self.system.csi_rs.mode), function, self, *settings)
 
-    def _one_by_one(self, loop: FeedbackLoop, snapshots: range) -> list[Knowledge]:
-        reports, state = [], LoopState()
-        for count, snapshot in enumerate(snapshots, 1):
-            knowledge, state = self._step(loop, snapshots[:count], self.sounding(snapshot), state)
+    def _step_through(self, loop: FeedbackLoop, snapshots: range) -> list[Knowledge]:
+        in_one_batch = not (loop.codec.has_memory or loop.is_lossless)
+        if in_one_batch:
+            self._code_in_one_batch(loop, snapshots)
+        reports, state, users = [], LoopState(), len(self.channels)
+        for index, snapshot in enumerate(snapshots):
+            if in_one_batch:
+                callers = self._callers(loop, snapshots, slice(index * users, (index + 1) * users))
+            else:
+                callers = self._callers(loop, snapshots[: index + 1])
+            knowledge, state = loop.step(self.sounding(snapshot), state, *callers)
             reports.append(knowledge)
         return reports
 
-    def _all_at_once(self, loop: FeedbackLoop, snapshots: range) -> list[Knowledge]:
-        """Without memory the order does not matter, and one large batch is faster than many small ones."""
-        soundings = _Joined([self.sounding(snapshot) for snapshot in snapshots])
-        knowledge, state = self._step(loop, snapshots, soundings, LoopState())
-        if state.ue is not None or state.gnb is not None:
+    def _code_in_one_batch(self, loop: FeedbackLoop, snapshots: range) -> None:
+        """Fills the cache for a codec without memory, which is faster on one large batch than on many small ones."""
+        at_ue, at_gnb = self._callers(loop, snapshots)
+        joined: Any = _Joined([self.sounding(snapshot) for snapshot in snapshots])
+        report, ue_state = loop.encode(joined, None, at_ue)
+        _, gnb_state = loop.decode(report, joined.uplink if loop.codec.needs_uplink else None, None, at_gnb)
+        if ue_state is not None or gnb_state is not None:
             raise CsiloopError(f"{type(loop.codec).__name__} returned a state, so its has_memory must be True")
-        parts = ([None] * len(snapshots) if array is None else np.split(array, len(snapshots)) for array in knowledge)
-        return [Knowledge(*arrays) for arrays in zip(*parts, strict=True)]
 
-    def _step(self, loop: FeedbackLoop, history: range, sounding: Any, state: LoopState) -> tuple[Knowledge, LoopState]:
-        """A stage's result depends on the stage itself, on the source, and on the soundings at the `history` so far."""
+    def _callers(self, loop: FeedbackLoop, history: range, rows: slice = slice(None)) -> tuple[Caller, Caller]:
+        """For the UE and the gNB: callers that cache a stage's result, and return these `rows` of its array.
 
-        def caller(results: dict[Hashable, Any], *upstream: Hashable) -> Callable[..., Any]:
-            return lambda stage, *inputs: _remembered(results, (stage, loop.source, history, *upstream), stage, *inputs)
+        The key is the stage, the source before it, and the snapshots of the `history` that it has been given.
+        """
+
+        def cached(results: dict[Hashable, Any], system: Hashable, stage: Any, *inputs: Any) -> Any:
+            result = _remembered(results, (stage, loop.source, history, system), stage, *inputs)
+            return (result[0][rows], result[1]) if isinstance(result, tuple) else result[rows]
 
         # The UE does not see the uplink, so its bits serve every setting of the SRS.
-        return loop.step(sounding, state, caller(self._of_block, without_uplink(self.system)), caller(self._of_codec))
+        return partial(cached, self._of_block, without_uplink(self.system)), partial(cached, self._of_codec, None)
 
 
 class _Joined:
