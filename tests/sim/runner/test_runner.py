@@ -40,7 +40,7 @@ def test_scores_equal_the_same_chain_built_by_hand(small, pick):
     assert list(table) == ["chain", "group", "metric", "value", "ci_low", "ci_high", "samples", "bits"]
     assert {name: pick(table, name).value for name in expected} == pytest.approx(expected, abs=1e-3)
     assert pick(table, "nmse_estimation_db").value == pytest.approx(-20, abs=0.5)
-    assert set(table.bits) == {bits.shape[1]}
+    assert set(table.bits) == {bits.shape[1] + 7}
     low = channels.classes == 0
     assert pick(table, "nmse_db", group="low").samples == low.sum()
     assert pick(table, "nmse_db", group="low").value == pytest.approx(nmse_db(estimate[low], truth[low]), abs=1e-3)
@@ -85,7 +85,7 @@ def test_ssb_samples_and_a_reused_basis_are_charged(small, pick):
     ]
     scenario = small({"carrier.resource_blocks": 20, "channel.slots": 4, "channel.speed_kmh": 120}, chain=chains)
     table = run(scenario)
-    assert pick(table, "nmse_db", chain="ssb").bits == 64 * (8 * 20 + 240)
+    assert pick(table, "nmse_db", chain="ssb").bits == 64 * (8 * 20 + 240) + 7
     every, fourth = (pick(table, "nmse_feedback_db", **{"codec.basis_period": k}) for k in (1, 4))
     codec = make_codec("pca-ad", Panel(1, 4, 2), 20, components=2, basis_period=4)
     assert (every.bits, fourth.bits) == (codec.num_bits, (codec.num_bits + 3 * codec.update_bits) / 4)
