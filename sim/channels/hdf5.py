@@ -1,6 +1,7 @@
-"""Writing HDF5 to a disk that may fill up, and reading other programs' HDF5 in slices."""
+"""Guards for HDF5 on a full disk and on a damaged file, and a reader for other programs' datasets."""
 
 import io
+import struct
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -46,6 +47,19 @@ def create_hdf5(path: Path, **options: Any) -> Iterator[tuple[h5py.File, Callabl
         with h5py.File(raw, "w", **options) as file:
             yield file, raw.check
         raw.check()
+
+
+def check_text_heap(path: Path) -> None:
+    """Raises `OSError` if the heap of a channel file's text attributes is damaged so that HDF5 would loop for ever."""
+    with open(path, "rb") as file:
+        heap = file.read(2**16).partition(b"GCOL")[2]
+    end, position = min(int.from_bytes(heap[4:12], "little") - 4, len(heap)), 12
+    while position + 16 <= end:
+        # Each object has a header of 16 bytes. Number 0 is the free space, whose size includes its header.
+        number, size = struct.unpack_from("<H6xQ", heap, position)
+        if not (number or size) or size > 2**32:
+            raise OSError("its text attributes cannot be read")
+        position += 16 + -(-size // 8) * 8 if number else size
 
 
 class SliceReader:

@@ -19,6 +19,7 @@ from csiloop.components.core.chunks import chunk_slices
 from ..core.documents import Document, validate
 from ..core.settings import Settings
 from .base import Channels, Link
+from .hdf5 import check_text_heap
 from .paths import PathChannels, Paths
 from .responses import ResponseChannels
 from .settings import MOST_PATHS, Deployment
@@ -105,6 +106,7 @@ class ChannelFile:
     def __init__(self, path: Path) -> None:
         self.path = path.resolve()
         with self._open() as file:
+            check_text_heap(self.path)
             self.header, self._version = read_header(file)
             self._fingerprint: str = _plain(file["fingerprint"][()])
             if not self._fingerprint:

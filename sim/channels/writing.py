@@ -140,7 +140,9 @@ def seal_channel_file(path: str | Path) -> None:
 def _lay_out(path: Path, header: Header, users: int, sample: Block) -> None:
     # This version of HDF5's format has checksums on the file's own index.
     with atomic_path(path) as empty, create_hdf5(empty, libver=("v108", "v108")) as (file, _):
-        file.attrs.update({"format": FORMAT, "version": VERSION} | header.model_dump())
+        file.attrs.update({"format": FORMAT, "version": VERSION} | header.model_dump(exclude={"origin"}))
+        # Text of a fixed length is stored in the index, and so under those checksums.
+        file.attrs["origin"] = np.bytes_(header.origin.encode(errors="replace"))
         file["fingerprint"], file["users_written"] = np.zeros((), "S64"), np.int64(0)
         for name, values in (sample | {"checksums": np.zeros(1, "<u4")}).items():
             reserved = h5py.h5p.create(h5py.h5p.DATASET_CREATE)

@@ -239,8 +239,22 @@ def test_damage_anywhere_is_refused_unless_it_changes_nothing(tmp_path, kind):
         except CsiloopError as error:
             refused += "\n" not in str(error)
         else:
-            assert read == whole and read_header.model_copy(update={"origin": header.origin}) == header
+            # Version 1 has no check on the free text in `origin`.
+            unchecked = {} if kind == "new" else {"origin": header.origin}
+            assert read == whole and read_header.model_copy(update=unchecked) == header
     assert refused > 20
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_zeros_among_the_text_attributes_do_not_hang_the_reader(tmp_path, version):
+    path = VERSION_1 / "version-1-paths.h5" if version == 1 else save_channels(SYSTEM, tmp_path / "x.h5")
+    content = bytearray(path.read_bytes())
+    start = content.index(b"csiloop-channels") - 16
+    content[start : start + 64] = bytes(64)
+    (tmp_path / "zeros.h5").write_bytes(content)
+    script = "from csiloop.sim import open_channel_file; open_channel_file('zeros.h5')"
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, timeout=60)
+    assert "text attributes cannot be read" in done.stderr
 
 
 def test_the_fingerprint_is_given_only_for_a_whole_file(tmp_path):
