@@ -1,6 +1,5 @@
 """A scenario's channels: in memory, or written to a file."""
 
-import math
 from collections.abc import Iterator
 from importlib.metadata import version
 from pathlib import Path
@@ -76,5 +75,5 @@ def _bytes_per_user(scenario: Deployment, source: ChannelSource, responses: bool
     if isinstance(source, ChannelFile) and not (responses and source.holds_paths):
         return source.bytes_per_user
     links = 1 + getattr(source, "has_uplink", True)
-    antennas = math.prod((scenario.channel.slots, scenario.ue.antennas, scenario.gnb.panel.ports))
-    return 8 * links * (antennas * scenario.carrier.width if responses else (antennas + 1) * USUAL_PATHS)
+    entries = scenario.user_entries
+    return 8 * links * (entries * scenario.carrier.width if responses else (entries + 1) * USUAL_PATHS)

@@ -16,8 +16,10 @@ Share = Annotated[float, Field(ge=0)]
 
 MOST_USERS = 10_000_000
 MOST_SNAPSHOTS = 100_000
-MOST_SUBCARRIERS = 65_536
+MOST_SUBCARRIERS = 16_384
 MOST_PORTS = 4096
+# Snapshots times UE antennas times ports. One user's paths then take 1.6 GB.
+MOST_USER_ENTRIES = 2**22
 MOST_PATHS = 100_000
 LONGEST_MS = 10_000_000
 
@@ -129,7 +131,7 @@ class CarrierSettings(Settings):
     spacing_khz: float = Field(15, ge=1, le=10_000)
     """The subcarrier spacing. NR grids need 15 or 30."""
     subcarriers: int | None = Field(None, ge=1, le=MOST_SUBCARRIERS)
-    """The bandwidth in subcarriers, up to 65,536, if it is not whole resource blocks. It replaces `resource_blocks`."""
+    """The bandwidth in subcarriers, up to 16,384, if it is not whole resource blocks. It replaces `resource_blocks`."""
 
     @property
     def width(self) -> int:
@@ -176,6 +178,19 @@ class Deployment(Settings):
     carrier: CarrierSettings = CarrierSettings()
     gnb: GnbSettings = GnbSettings()
     ue: UeSettings = UeSettings()
+
+    @property
+    def user_entries(self) -> int:
+        """The complex numbers that one path, or one subcarrier, of one user's link holds."""
+        return self.channel.slots * self.ue.antennas * self.gnb.panel.ports
+
+    @model_validator(mode="after")
+    def _one_user_is_limited(self) -> Self:
+        if (entries := self.user_entries) > MOST_USER_ENTRIES:
+            raise ValueError(
+                f"channel.slots × ue.antennas × gnb ports is {entries:,}; the limit is {MOST_USER_ENTRIES:,}"
+            )
+        return self
 
     @model_validator(mode="after")
     def _tables_describe_the_model_object(self) -> Self:

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, cast
 import numpy as np
 
 from csiloop.components import CsiloopError
-from csiloop.components.core.chunks import chunk_slices
+from csiloop.components.core.chunks import CHUNK_ENTRIES, chunk_slices
 
 from ..core.memory import require_memory
 from ..core.seeding import stream
@@ -104,7 +104,7 @@ class ModelObjectChannels(DrawnChannels):
     def __init__(self, deployment: Deployment, split: Split) -> None:
         super().__init__(deployment, split)
         self.model = cast(SionnaModel, deployment.channel.model)
-        entries = deployment.channel.slots * deployment.ue.antennas * deployment.gnb.panel.ports
+        entries = deployment.user_entries
         if self.model.redrawable:
             self.batch_size = int(np.clip(_ENTRIES_PER_CALL // (entries * self.model.receivers), 1, 64))
         elif split == "test":
@@ -148,7 +148,10 @@ def _ray_block(drop: _Drop, index: int) -> Rays:
     kept, kept_classes = [], []
     for _ in range(_MOST_DRAWS):
         candidates = draw_system_level(channel, arrays.downlink_hz, _CANDIDATES_PER_DRAW, rng)
-        spread_s = _delay_spread_s(link_paths(candidates, arrays, "downlink", arrays.downlink_hz, np.zeros(1)))
+        spread_s = np.empty(_CANDIDATES_PER_DRAW)
+        for some in chunk_slices(len(spread_s), CHUNK_ENTRIES // (arrays.ue_antennas * arrays.gnb.panel.ports)):
+            downlink = link_paths(candidates.take(some), arrays, "downlink", arrays.downlink_hz, np.zeros(1))
+            spread_s[some] = _delay_spread_s(downlink)
         for kind, count in enumerate(missing):
             members = np.flatnonzero(np.digitize(spread_s, CLASS_EDGES_S) == kind)[:count]
             kept.append(candidates.take(members))

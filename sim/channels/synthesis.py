@@ -18,8 +18,8 @@ from .paths import Paths
 from .rays import Rays
 from .settings import GnbSettings
 
-# A chunk of users has at most this many rays, and at most this many rays times snapshots.
-_CHUNK_RAYS, _CHUNK_RAY_SNAPSHOTS = 2**13, 2**20
+# Gains are formed for about this many rays and snapshots at a time.
+_CHUNK_RAYS, _CHUNK_SNAPSHOTS = 2**13, 256
 
 
 class Arrays(NamedTuple):
@@ -43,10 +43,11 @@ def link_paths(rays: Rays, arrays: Arrays, link: Link, carrier_hz: float, travel
     """One link's paths, with ray phases of its own and without path loss. The UE has moved `travel_m` [time]."""
     users, paths, count = rays.powers.shape
     gains = np.empty((users, len(travel_m), arrays.ue_antennas, arrays.gnb.panel.ports, paths), np.complex64)
-    for chunk in chunk_slices(users, min(_CHUNK_RAYS, _CHUNK_RAY_SNAPSHOTS // len(travel_m)) // (paths * count)):
+    for chunk in chunk_slices(users, _CHUNK_RAYS // (paths * count)):
         some = rays.take(chunk)
         turns = np.stack([stream(int(key), link).random((4, paths, count), np.float32) for key in some.keys], axis=1)
-        gains[chunk] = path_gains(some, 2 * np.pi * turns, arrays, carrier_hz, travel_m)
+        for times in chunk_slices(len(travel_m), _CHUNK_SNAPSHOTS):
+            gains[chunk, times] = path_gains(some, 2 * np.pi * turns, arrays, carrier_hz, travel_m[times])
     return Paths(gains, rays.delays_s)
 
 
@@ -72,7 +73,7 @@ def path_gains(rays: Rays, phases: np.ndarray, arrays: Arrays, carrier_hz: float
     coupling *= np.sqrt(rays.powers * (_element_gain(gnb) if arrays.gnb.pattern == "38.901" else 1))
     receive = coupling[:, None] * line(ue.across, antennas // len(ue_slants))[:, None]
     receive = receive.reshape(1, antennas * panel.polarizations, *rays.powers.shape)
-    if travel_m.any():
+    if len(travel_m) > 1 or travel_m.any():
         closing = np.sin(rays.zoa) * np.cos(rays.aoa - rays.heading[:, None, None].astype(np.float32))
         travel = (2 * np.pi * travel_m / wavelength_m).astype(np.float32)
         receive = receive * phasor(travel[:, None, None, None] * closing)[:, None]

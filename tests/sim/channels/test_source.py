@@ -119,8 +119,9 @@ def test_points_that_differ_only_after_the_rays_share_them_and_others_do_not():
     [
         ({"channel": {"users": 10**7 + 1}}, "channel.users"),
         ({"channel": {"slots": 10**5 + 1}}, "channel.slots"),
-        ({"carrier": {"subcarriers": 2**16 + 1}}, "carrier.subcarriers"),
+        ({"carrier": {"subcarriers": 2**14 + 1}}, "carrier.subcarriers"),
         ({"gnb": {"rows": 64, "columns": 33}}, "gnb: rows × columns × polarizations is 4224 ports"),
+        ({"channel": {"slots": 10**5}, "ue": {"antennas": 2}}, "channel.slots × ue.antennas × gnb ports is 6,400,000"),
         ({"ue": {"antennas": 9}}, "ue.antennas"),
         ({"channel": {"model": "rma", "class_mix": [1, 1, 1]}}, "class_mix belongs to UMA"),
         ({"channel": {"model": "cdl-a", "site_distance_m": 200}}, "site_distance_m belongs to"),
@@ -129,6 +130,15 @@ def test_points_that_differ_only_after_the_rays_share_them_and_others_do_not():
 def test_sizes_past_the_limits_and_keys_without_effect_are_refused(tables, named):
     with pytest.raises(CsiloopError, match=named):
         validate(Deployment, tables)
+
+
+@pytest.mark.parametrize("speed_kmh", [0, 30])
+def test_a_long_run_passes_through_the_snapshots_of_a_sparse_one(speed_kmh):
+    dense, sparse = (
+        channels(model="cdl-a", users=1, speed_kmh=speed_kmh, slots=1 + 600 // ms, slot_ms=ms)[:].downlink.gains
+        for ms in (1, 300)
+    )
+    np.testing.assert_allclose(dense[:, ::300] / dense[0, 0, 0, 0, 1], sparse / sparse[0, 0, 0, 0, 1], atol=1e-4)
 
 
 def test_a_response_is_the_sum_of_its_paths():
