@@ -136,7 +136,7 @@ def _rows_of(results: Results, metrics: tuple[str, ...]) -> pd.DataFrame:
 
 
 def _values(results: Results, frame: pd.DataFrame, key: str) -> Any:
-    """For each row, a column's value or another metric's."""
+    """Each row's x: the value in the column `key`, or that of the metric `key` at the same point."""
     if key not in METRICS:
         return frame.get(key, np.nan)
     keys = ["chain", *(name for name in results.keys if name in frame)]

@@ -7,6 +7,7 @@ import jinja2
 
 from ..core.files import write_file
 from ..runner.results import REPORT, Results, read_results
+from ..runner.statistics import FEW_USERS_NOTE
 from ..scenario.figures import GROUPS, figures_of
 from .layout import value_label
 from .plots import render
@@ -36,6 +37,8 @@ def write_figures_and_report(results: Results, folder: Path) -> list[Path]:
         rows = differences[differences["group"] == "all"]
         tables[f"Paired differences from {results.scenario.baseline}"] = summarize(rows, results.keys, signed=True)
     template = Path(__file__).with_name("report.html.jinja").read_text(encoding="utf-8")
-    page = jinja2.Template(template, autoescape=True).render(results=results, images=images, tables=tables)
+    page = jinja2.Template(template, autoescape=True).render(
+        results=results, images=images, tables=tables, few=FEW_USERS_NOTE
+    )
     write_file(folder / REPORT, page.encode())
     return [*written, folder / REPORT]

@@ -4,6 +4,7 @@ import io
 import math
 import textwrap
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.legend import Legend
+from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullFormatter, StrMethodFormatter
 
 from ..runner.beam_delay import FLOOR_DB
@@ -26,6 +29,15 @@ _MARKERS = "os^Dv<>PXph*d"
 _DASHES = ("-", "--", ":", "-.")
 _HATCHES = dict(zip(_DASHES, (None, "////", "....", "xxxx"), strict=True))
 _MOST_COLUMNS = 4
+# A bar at the point itself, with an arrow that hangs from it.
+_ARROW = [(-2, 0), (2, 0), (0, 0), (0, -5), (-1.2, -3.4), (0, -5), (1.2, -3.4), (0, -5), (0, 0)]
+_BOUND: dict[str, Any] = {
+    "marker": _ARROW,
+    "markersize": 18,
+    "markeredgewidth": 1,
+    "fillstyle": "none",
+    "linestyle": "",
+}
 
 # The colour, marker and dashes of each series.
 Styles = dict[str, dict[str, Any]]
@@ -82,9 +94,13 @@ def _chart(layout: Layout, figure: FigureSettings, results: Results) -> Figure:
         metrics = [place.pop("metric")] if "metric" in place else figure.metric
         known = layout.frame["x"][layout.frame["x_key"] == x].dropna().infer_objects()
         if figure.kind == "bars":
-            handles[index // columns] |= _bars(ax, frame.assign(x=frame["x"].map(_categories(ax, x, known))), styles)
+            draw, frame = _bars, _side_by_side(frame.assign(x=frame["x"].map(_categories(ax, x, known))), styles)
         else:
-            handles[index // columns] |= _lines(ax, _on_x_axis(ax, frame, x, known, figure), styles, figure.log_y)
+            draw, frame = _lines, _on_x_axis(ax, frame, x, known, figure)
+        # A logarithmic axis has no zero, so a point without errors is drawn as the upper end of its interval.
+        zero = (frame["value"] <= 0) & figure.log_y
+        bounds = _upper_bounds(ax, frame[zero & (frame["ci_high"] > 0)], styles)
+        handles[index // columns] |= bounds | _series(ax, frame[~zero], styles, draw)
         ax.set_title(_text(", ".join(value_label(key, value) for key, value in place.items())))
         if index + columns >= len(panels):
             ax.set_xlabel(_text(key_label(x) if figure.x_label is None else figure.x_label))
@@ -92,6 +108,7 @@ def _chart(layout: Layout, figure: FigureSettings, results: Results) -> Figure:
             ax.set_ylabel(_text(figure.y_label or _y_label(metrics, figure, results)))
         if figure.log_y:
             ax.set_yscale("log")
+            ax.margins(y=0.1)
         if figure.y_range:
             ax.set_ylim(figure.y_range)
     for ax in axes[len(panels) :]:
@@ -143,12 +160,6 @@ def _styles(frame: pd.DataFrame, results: Results) -> Styles:
     }
 
 
-def _errors(points: pd.DataFrame) -> np.ndarray:
-    """[below and above, point]."""
-    errors = np.array([points["value"] - points["ci_low"], points["ci_high"] - points["value"]], float)
-    return np.nan_to_num(errors, posinf=0, neginf=0).clip(0)
-
-
 def _categories(ax: Axes, key: str, known: pd.Series) -> dict[Any, int]:
     """Gives each value of x a tick, and returns their positions."""
     values = list(known.unique())
@@ -179,50 +190,60 @@ def _on_x_axis(ax: Axes, frame: pd.DataFrame, key: str, known: pd.Series, figure
     return frame.assign(x=x).sort_values("bits" if key in METRICS else "x", kind="stable")
 
 
-def _level(ax: Axes, points: pd.DataFrame, style: dict[str, Any]) -> Any:
-    """A series that has no x, such as a genie's on an axis of bits."""
-    return ax.axhline(points["value"].iloc[0], color=style["color"], linestyle="--", linewidth=1.1)
-
-
-def _lines(ax: Axes, frame: pd.DataFrame, styles: Styles, log_y: bool) -> dict[str, Any]:
-    handles: dict[str, Any] = {}
-    for label, style in styles.items():
-        points = frame[(frame["series"] == label) & ((frame["value"] > 0) | (not log_y))]
-        if points.empty:
-            continue
-        if points["x"].isna().all():
-            # A series whose cost is unknown has no place on an axis of costs.
-            handles |= {} if points["x_key"].iloc[0] in METRICS else {label: _level(ax, points, style)}
-            continue
-        handles[label] = ax.plot(points["x"], points["value"], **style)[0]
-        low, high = points["value"].to_numpy() + _errors(points) * [[-1], [1]]
-        if len(points) > 1:
-            ax.fill_between(points["x"].astype(float), low, high, color=style["color"], alpha=0.13, linewidth=0)
-        else:
-            ax.vlines(points["x"], low, high, color=style["color"], linewidth=0.8)
-    return handles
-
-
-def _bars(ax: Axes, frame: pd.DataFrame, styles: Styles) -> dict[str, Any]:
-    # The series at each x stand side by side, in the legend's order.
+def _side_by_side(frame: pd.DataFrame, styles: Styles) -> pd.DataFrame:
+    """Moves the bars at each x next to each other, in the legend's order, and gives them a `width`."""
     order = frame["series"].map(list(styles).index).groupby(frame["x"])
     lanes = order.transform("size")
     width = 0.82 / (lanes.max() if lanes.notna().any() else 1)
-    frame = frame.assign(x=frame["x"] + (order.rank() - (lanes + 1) / 2) * width)
+    return frame.assign(x=frame["x"] + (order.rank() - (lanes + 1) / 2) * width, width=width, labelled=len(frame) <= 12)
+
+
+def _series(ax: Axes, frame: pd.DataFrame, styles: Styles, draw: Callable[..., Any]) -> dict[str, Any]:
+    """Draws each series, and returns its handle for the legend."""
     handles: dict[str, Any] = {}
     for label, style in styles.items():
         points = frame[frame["series"] == label]
-        if points.empty:
-            continue
-        if points["x"].isna().all():
-            handles[label] = _level(ax, points, style)
-            continue
-        look = {"color": style["color"], "hatch": _HATCHES[style["linestyle"]], "edgecolor": "white", "linewidth": 0.4}
-        handles[label] = ax.bar(points["x"], points["value"], width, yerr=_errors(points), error_kw={"lw": 0.7}, **look)
-        if len(frame) <= 12:
-            ax.bar_label(handles[label], points["value"].map(_short_number), fontsize=7, padding=2)
+        if points["x"].notna().any():
+            handles[label] = draw(ax, points, style)
+        elif len(points) and points["x_key"].iloc[0] not in METRICS:
+            # A series without x, such as a genie on an axis of bits, is a level. An unknown cost is not drawn.
+            handles[label] = ax.axhline(points["value"].iloc[0], color=style["color"], linestyle="--", linewidth=1.1)
+    return handles
+
+
+def _lines(ax: Axes, points: pd.DataFrame, style: dict[str, Any]) -> Any:
+    """A curve with its intervals as a band, which has a gap where an interval is empty."""
+    x, low, high = points[["x", "ci_low", "ci_high"]].to_numpy(float).T
+    known = np.pad(np.isfinite(low) & np.isfinite(high), 1)
+    alone = known[1:-1] & ~known[:-2] & ~known[2:]
+    ax.fill_between(x, low, high, color=style["color"], alpha=0.13, linewidth=0)
+    ax.vlines(x[alone], low[alone], high[alone], color=style["color"], linewidth=0.8)
+    return ax.plot(x, points["value"], **style)[0]
+
+
+def _bars(ax: Axes, points: pd.DataFrame, style: dict[str, Any]) -> Any:
+    arms = np.array([points["value"] - points["ci_low"], points["ci_high"] - points["value"]], float)
+    arms = np.nan_to_num(arms, posinf=0, neginf=0).clip(0)
+    look = {"color": style["color"], "hatch": _HATCHES[style["linestyle"]], "edgecolor": "white", "linewidth": 0.4}
+    bars = ax.bar(points["x"], points["value"], points["width"], yerr=arms, error_kw={"lw": 0.7}, **look)
+    if points["labelled"].all():
+        ax.bar_label(bars, points["value"].map(_short_number), fontsize=7, padding=2)
     ax.grid(axis="x", visible=False)
     ax.margins(y=0.08)
+    return bars
+
+
+def _upper_bounds(ax: Axes, frame: pd.DataFrame, styles: Styles) -> dict[str, Any]:
+    """Draws an arrow down from the upper end of each interval, with a key that says so."""
+    handles: dict[str, Any] = {}
+    for label, points in frame.dropna(subset="x").groupby("series"):
+        colour = styles[str(label)]["color"]
+        handles[str(label)] = ax.plot(points["x"].astype(float), points["ci_high"], color=colour, **_BOUND)[0]
+    if handles:
+        key = Line2D([], [], color="black", **_BOUND)
+        ax.add_artist(
+            Legend(ax, [key], ["Zero: 95 % upper bound"], loc="best", fontsize=7, borderpad=1.2, frameon=True)
+        )
     return handles
 
 

@@ -9,7 +9,7 @@ from ..scores.catalog import METRICS, in_decibels
 
 
 def summarize(table: pd.DataFrame, keys: list[str], signed: bool = False) -> list[list[str]]:
-    """A header, then a row for each chain and point of one group, with `value ± half its interval` by metric."""
+    """A header, then a row for each chain and point of one class of users, with each metric's value and interval."""
     keys = [key for key in keys if key in table and table[key].notna().any()]
     metrics = list(table["metric"].unique())
     header = ["Chain", *keys, "Bits", *(METRICS[name].label for name in metrics)]
@@ -28,14 +28,16 @@ def _plain(value: object) -> str:
 
 
 def _estimate(metric: str, value: float, low: float, high: float, signed: bool) -> str:
+    """`value ± half` if both ends are equally far away at the printed precision, and else `value (low to high)`."""
     if math.isnan(value):
         return ""
     sign = "+" if signed else ""
     if not np.isfinite([value, low, high]).all():
         return f"{value:{sign},.0f}" if abs(value) >= 1000 else f"{value:{sign}.4g}"
     half = (high - low) / 2
-    if in_decibels(metric):
-        decimals = 1
-    else:
-        decimals = int(np.clip(2 - math.floor(math.log10(max(abs(value), half, 1e-3) * 0.999)), 0, 4))
-    return f"{value:{sign}.{decimals}f} ± {half:.{decimals}f}"
+    # Values get three digits, or tenths of a decibel. A narrow interval gets more, so that it does not print as zero.
+    decimals = 1 if in_decibels(metric) else 2 - math.floor(math.log10(max(abs(value), half, 1e-3) * 0.999))
+    decimals = int(np.clip(max(decimals, -math.floor(math.log10(half or 1))), 0, 6))
+    below, above = f"{value - low:.{decimals}f}", f"{high - value:.{decimals}f}"
+    middle, start, end = (f"{number:{sign}z.{decimals}f}" for number in (value, low, high))
+    return f"{middle} ± {above}" if below == above else f"{middle} ({start} to {end})"

@@ -80,7 +80,7 @@ class Totals:
                 ours = self._tallies.get((number, name))
                 theirs = self._tallies.get((self.plan.points[base].get(name, -1), name))
                 if ours and theirs and ours.pairs_with(theirs):
-                    plain, percent = ours.versus(theirs, in_decibels(name))
+                    plain, percent = ours.versus(theirs, in_decibels(name), METRICS[name].proportion)
                     estimates = {_INTERVAL: plain, _PERCENT: percent}
                     rows += [row | {"baseline": base.chain} for row in self._rows(point, name, ours, estimates)]
         return _frame(rows, [*COLUMNS, "baseline", *_PERCENT, *keys])
@@ -117,7 +117,7 @@ class Totals:
                 row = self._row(point, name, group) | {"samples": tally.users[group]}
                 row |= {axis: index + 1} if axis else {}
                 for columns, estimate in estimates.items():
-                    row |= {column: part[group, index] for column, part in zip(columns, estimate, strict=True)}
+                    row |= {column: part[group, index] for column, part in zip(columns, estimate[:3], strict=True)}
                 yield row
 
 
