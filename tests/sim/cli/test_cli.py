@@ -41,7 +41,7 @@ def test_quickstart_shows_what_the_uplink_wins_back(tmp_path, monkeypatch, capsy
     nmse = table.query("metric == 'nmse_db'").set_index("chain").value
     assert nmse["UL Wiener"] < min(nmse["LMMSE"], nmse["UL Masking"]) - 3 < nmse["Linear"] - 3
     assert nmse.idxmin() == "Wiener-Net"
-    assert f"{nmse['UL Wiener']:.1f} ±" in capsys.readouterr().out
+    assert f"{nmse['UL Wiener']:.4g}" in capsys.readouterr().out
     assert (tmp_path / "results/quickstart/beam-delay.pdf").exists()
 
 
