@@ -41,6 +41,11 @@ def few_users_a_block(monkeypatch):
         monkeypatch.setattr(module, "BLOCK_BYTES", 20_000)
 
 
+def content_of(path):
+    """Some releases of h5py stamp a file with the time, so channel files are compared by what they hold."""
+    return (open_channel_file(path).fingerprint, *described(path)) if path.suffix == ".h5" else path.read_bytes()
+
+
 @pytest.mark.parametrize("kind", ["paths", "responses"])
 def test_a_version_1_file_keeps_opening_whole(kind):
     file = open_channel_file(VERSION_1 / f"version-1-{kind}.h5")
@@ -116,7 +121,7 @@ def test_a_full_disk_leaves_nothing_that_looks_whole_and_the_same_call_goes_on(t
         save_channels(SYSTEM.model_copy(update={"seed": 2}), tmp_path / name)
     drawn, draw, done = [], DrawnChannels.__getitem__, writing.users_written(partial)
     monkeypatch.setattr(DrawnChannels, "__getitem__", lambda self, run: drawn.append(run.start) or draw(self, run))
-    assert save_channels(SYSTEM, tmp_path / name).read_bytes() == whole.read_bytes()
+    assert content_of(save_channels(SYSTEM, tmp_path / name)) == content_of(whole)
     assert drawn[0] == done > 0
     assert sorted(os.listdir(tmp_path)) == ["whole", name]
 
@@ -134,7 +139,7 @@ generating.save_channels(System(**{SMALL}), "killed.h5")
     (partial,) = tmp_path.rglob("killed.h5")
     assert 0 < writing.users_written(partial) < 11
     resumed, whole = (save_channels(SYSTEM, tmp_path / name) for name in ("killed.h5", "whole.h5"))
-    assert resumed.read_bytes() == whole.read_bytes()
+    assert content_of(resumed) == content_of(whole)
 
 
 def test_hdf5_survives_a_write_that_fails(tmp_path):
