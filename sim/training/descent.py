@@ -41,7 +41,8 @@ class _Objective(keras.Model):
         self.sample_losses = model.training_loss
         self.built = True
 
-    def call(self, inputs: dict[str, Array]) -> Array:
+    def call(self, inputs: dict[str, Array], training: bool = True) -> Array:
+        """Through its `training` argument Keras puts every inner layer into training mode."""
         return self.sample_losses(inputs, True)
 
     def compute_loss(

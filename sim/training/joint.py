@@ -1,7 +1,5 @@
 """A chain's codec and upsampler as one model, trained together for the error of the whole band."""
 
-from typing import Any
-
 import keras
 import numpy as np
 from keras import ops
@@ -14,7 +12,7 @@ from ..loop.feedback_loop import FeedbackLoop
 
 
 class _Both(keras.layers.Layer):
-    """Holds the weights of two networks."""
+    """Holds the weights of two layers."""
 
     def __init__(self, first: keras.layers.Layer, second: keras.layers.Layer) -> None:
         super().__init__()
@@ -28,9 +26,7 @@ class JointModel:
     compiles = False
 
     def __init__(self, loop: FeedbackLoop) -> None:
-        layers: Any = loop.codec, loop.upsampler
-        self.loop, self.network = loop, _Both(*(layer.network for layer in layers))
-        self.needs_uplink = loop.needs_uplink
+        self.loop, self.network, self.needs_uplink = loop, _Both(loop.codec, loop.upsampler), loop.needs_uplink
 
     def training_inputs(self, example: Example, rng: np.random.Generator) -> dict[str, np.ndarray]:
         return {name: values for name, values in vars(example).items() if values is not None}
@@ -40,5 +36,5 @@ class JointModel:
         variances = inputs["noise_var"], inputs["uplink_noise_var"]
         estimate = self.loop.forward(inputs["source"], inputs.get("uplink"), *variances, training)
         error = squared_error_ratio(estimate, inputs["target"])
-        # The root keeps the few hardest users from outweighing all the others.
-        return ops.sqrt(error + 3e-4) if training else error
+        # The root keeps the few hardest users from outweighing all the others. An entropy codec adds its code length.
+        return ops.sqrt(error + 3e-4) + sum(self.loop.codec.losses) if training else error
