@@ -6,6 +6,7 @@ import keras
 import numpy as np
 from keras import ops
 
+from ..core import flops
 from ..core.arrays import Array, to_numpy
 from ..core.catalog import Reports
 from ..core.errors import CsiloopError
@@ -182,6 +183,11 @@ class PrecoderCodec(Codec):
     def __init__(self, panel: Panel, frequencies: int, rank: int = 1) -> None:
         super().__init__(panel, frequencies, rank)
         self.rank = rank
+
+    @property
+    def unit_norm_flops(self) -> float:
+        """The real operations that bring one report to unit norm, as `decode` does last."""
+        return flops.UNIT_NORM * self.rank * self.panel.ports * self.frequencies
 
 
 def as_bits(values: Array) -> np.ndarray:

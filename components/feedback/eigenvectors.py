@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ..core import flops
 from ..core.arrays import Array, adjoint, cast, constant, namespace, power, scaled
 
 _TINY = np.float32(1e-30)
@@ -44,21 +45,33 @@ def strongest_direction(matrix: Array) -> Array:
         return _unit((transposed @ strongest_direction(transposed)[..., None])[..., 0])
     gram = adjoint(matrix) @ matrix
     gram = scaled(gram, 1 / (xp.sum(_real_diagonal(gram), axis=1)[:, None, None] + _TINY))
-    # Squaring a small matrix is cheaper than the products with a vector that it saves.
-    squarings = 3 if gram.shape[1] <= 16 else 2 if gram.shape[1] <= 48 else 1
+    squarings, products = _power_steps(gram.shape[1])
     for _ in range(squarings):
         gram = gram @ gram
     largest = xp.argmax(_real_diagonal(gram), axis=1)
     vector = _unit(xp.take_along_axis(gram, largest[:, None, None], axis=2)[..., 0])
-    for _ in range(32 // 2**squarings - 1):
+    for _ in range(products):
         vector = _unit((gram @ vector[..., None])[..., 0])
     return vector
+
+
+def strongest_direction_flops(rows: int, columns: int) -> float:
+    short, long = sorted((rows, columns))
+    squarings, products = _power_steps(short)
+    gram = flops.matmul(short, long, short) + squarings * flops.matmul(short, short, short)
+    return gram + products * flops.matmul(short, short, 1) + (rows < columns) * flops.matmul(long, short, 1)
 
 
 def align_subbands(precoders: Array) -> Array:
     """Turns the free phase of each subband so that all of them line up: [batch, port, subband], with unit norm."""
     precoders = unit_norm(precoders)
     return precoders * phases(strongest_direction(constant(precoders)))[:, None]
+
+
+def _power_steps(size: int) -> tuple[int, int]:
+    """The squarings, and then the products with a vector, that give a 32nd power. Small matrices square cheaply."""
+    squarings = 3 if size <= 16 else 2 if size <= 48 else 1
+    return squarings, 32 // 2**squarings - 1
 
 
 def _real_diagonal(matrices: Array) -> Array:

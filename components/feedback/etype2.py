@@ -1,5 +1,8 @@
 """The enhanced Type II codebook of Release 16."""
 
+import numpy as np
+
+from ..core import flops
 from ..core.geometry import Panel
 from .nr.etype2_report import MAX_CQI_SUBBANDS, EType2Format
 from .nr.etype2_search import EType2Search
@@ -26,5 +29,14 @@ class EType2(BeamCombination):
         if precoders_per_subband is None:
             precoders_per_subband = 1 if frequencies <= MAX_CQI_SUBBANDS else 2
         layout = EType2Format(panel, frequencies, rank, combination, precoders_per_subband)
-        super().__init__(panel, layout, EType2Search(layout), chunk_reports=128 // rank)
+        search = EType2Search(layout)
+        super().__init__(panel, layout, search, chunk_reports=128 // rank)
+        self._search_flops = search.flops()
         self.combination, self.precoders_per_subband = combination, precoders_per_subband
+
+    def encoder_flops(self, report: np.ndarray) -> float:
+        return self.unit_norm_flops + self._search_flops
+
+    def decoder_flops(self, bits: np.ndarray) -> float:
+        beams = self.rank * 2 * self._format.selection.count
+        return flops.matmul(beams, self._format.delay_count, self.frequencies) + super().decoder_flops(bits)

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..core import flops
 from ..core.arrays import power
 from ..core.errors import CsiloopError
 from .bits import BitReader, pack, unpack
-from .eigenvectors import norms, phases, strongest_direction
+from .eigenvectors import norms, phases, strongest_direction, strongest_direction_flops
 from .quantizers import MAX_GAUSSIAN_BITS, gaussian_quantizer
 
 _STRENGTH_BITS = 6
@@ -88,6 +89,21 @@ class LowRankCode:
             residual = residual - (self._values(cells[:, component]) * deviation)[:, :, None] * basis[:, None]
         update = np.concatenate([pack(strengths, _STRENGTH_BITS), pack(cells, self.coefficient_bits)], axis=1)
         return update, pack(basis_cells, self.coefficient_bits), residual
+
+    @property
+    def encode_flops(self) -> float:
+        """The real operations for one matrix with a new basis."""
+        entries, edges = self.rows * self.columns, 2**self.coefficient_bits - 1
+        # The quantiser compares and counts at each edge, or with many edges it bisects.
+        quantizing = 2 * (self.rows + self.columns) * (2 * edges if edges <= 63 else self.coefficient_bits)
+        each = strongest_direction_flops(self.rows, self.columns) + 2 * flops.MULTIPLY_ADD * entries + quantizing
+        return self.components * each + self.free_phases * flops.PRODUCT * entries
+
+    @property
+    def decode_flops(self) -> float:
+        """The real operations that read one matrix's factors and multiply them."""
+        scaling = self.components * (2 * self.rows + flops.UNIT_NORM * self.columns)
+        return scaling + flops.matmul(self.rows, self.components, self.columns)
 
     def decode(self, update_bits: np.ndarray, basis_bits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Returns coefficients [batch, component, row] and the basis [batch, component, column]."""

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..core import flops
 from ..core.arrays import Array, adjoint, power, rms, to_numpy
 from ..core.chunks import CHUNK_ENTRIES, in_chunks
 from ..core.errors import CsiloopError
@@ -198,6 +199,19 @@ class PCAAD(PCA, ChannelCodec):
         report = (basis * gain[:, None, None]).swapaxes(1, 2) @ coefficients
         return report.reshape(len(bits), self.rx_antennas, self.panel.ports, self.frequencies)
 
+    def encoder_flops(self, report: np.ndarray) -> float:
+        rows, columns = self.code.rows, self.code.columns
+        window = flops.matmul(columns, self.frequencies, rows) + columns * flops.fft(rows) if self.window else 0
+        # Taking out the gain costs 6 for each entry, and measuring the error a multiply-add.
+        return 6 * report[0].size + window + self.code.encode_flops + flops.MULTIPLY_ADD * rows * columns
+
+    def decoder_flops(self, bits: np.ndarray) -> float:
+        if not self.window:
+            return self.code.decode_flops
+        taps, columns = self.code.rows, self.code.columns
+        restoring = self.components * flops.fft(taps) + flops.matmul(self.components, taps, self.frequencies)
+        return self.code.decode_flops + restoring + flops.matmul(self.frequencies - taps, self.components, columns)
+
 
 class PCAEV(PCA, PrecoderCodec):
     """Each layer's strongest `components` across the subbands, at `coefficient_bits` for each real number."""
@@ -229,3 +243,9 @@ class PCAEV(PCA, PrecoderCodec):
         parts = (part.reshape(len(bits) * self.rank, -1) for part in np.split(bits, [self.update_bits], axis=1))
         coefficients, basis = self.code.decode(*parts)
         return unit_norm(coefficients.swapaxes(1, 2) @ basis).reshape(len(bits), self.rank, -1, self.frequencies)
+
+    def encoder_flops(self, report: np.ndarray) -> float:
+        return self.unit_norm_flops + self.rank * self.code.encode_flops
+
+    def decoder_flops(self, bits: np.ndarray) -> float:
+        return self.rank * self.code.decode_flops + 2 * self.unit_norm_flops

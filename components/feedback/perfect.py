@@ -28,3 +28,9 @@ class PerfectEV(_Unquantized, PrecoderCodec):
 
     def from_bits(self, bits: np.ndarray, uplink: np.ndarray | None) -> np.ndarray:
         return unit_norm(super().from_bits(bits, uplink).astype(np.complex128))
+
+    def encoder_flops(self, report: np.ndarray) -> float:
+        return 0
+
+    def decoder_flops(self, bits: np.ndarray) -> float:
+        return 2 * self.unit_norm_flops

@@ -55,3 +55,10 @@ class Type1(PrecoderCodec):
         i1, i2 = self.pmi(bits)
         i2 = np.broadcast_to(i2, (len(bits), self.frequencies))
         return np.ascontiguousarray(np.moveaxis(self._codewords[(*i1.T[..., None], i2)], 1, -1))
+
+    def encoder_flops(self, report: np.ndarray) -> float:
+        return self.unit_norm_flops + self._search.flops(self.frequencies)
+
+    def decoder_flops(self, bits: np.ndarray) -> float:
+        """The precoders come from a table."""
+        return self.unit_norm_flops

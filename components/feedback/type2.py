@@ -11,7 +11,7 @@ from ..core.geometry import Panel
 from .base import PrecoderCodec, as_bits
 from .nr.beams import unit_vectors
 from .nr.type2_report import Type2Format
-from .nr.type2_search import search
+from .nr.type2_search import search, search_flops
 
 
 class BeamCombination(PrecoderCodec):
@@ -57,6 +57,12 @@ class BeamCombination(PrecoderCodec):
         pmi = self.pmi(bits)
         return self._format.selection.combine(pmi.rotation, pmi.beams, self._format.coefficients(pmi))
 
+    def decoder_flops(self, bits: np.ndarray) -> float:
+        """Besides combining the beams, about 8 operations make each one's weight from its amplitude and phase."""
+        selection = self._format.selection
+        weights = 8 * self.rank * 2 * selection.count * self.frequencies
+        return weights + selection.combine_flops(self.rank, self.frequencies) + self.unit_norm_flops
+
 
 class Type2(BeamCombination):
     """A few DFT beams with wideband amplitudes, and a phase for each in every subband (TS 38.214 5.2.2.2.3).
@@ -79,3 +85,6 @@ class Type2(BeamCombination):
         layout = Type2Format(panel, frequencies, rank, beams, psk, subband_amplitude)
         super().__init__(panel, layout, partial(search, layout), chunk_reports=16)
         self.beams, self.psk, self.subband_amplitude = beams, psk, subband_amplitude
+
+    def encoder_flops(self, report: np.ndarray) -> float:
+        return self.unit_norm_flops + search_flops(self._format)

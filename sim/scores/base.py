@@ -22,6 +22,10 @@ class Unknown(NamedTuple):
     reason: str
 
 
+class UnknownCostError(Exception):
+    """Says why a cost cannot be counted, in words that follow the name of the method."""
+
+
 class Stop(NamedTuple):
     """Ends at the first group of users where `metric`'s numerators sum to `events`, but not before `min_users`."""
 

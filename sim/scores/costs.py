@@ -1,74 +1,99 @@
-"""Costs as metrics of a study."""
+"""Costs as metrics of a study (docs/costs.md)."""
 
-from dataclasses import dataclass
-from typing import Any, Self
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
 
-from csiloop.components import CsiloopError
+import numpy as np
 
 from ..loop.run import LoopRun
-from .base import LastReportScore, Samples
-from .cost_measurement import Job, cpu_ms_per_user, operations_per_user, parameters
-from .setup import Setup
+from .base import LastReportScore, Samples, Unknown, UnknownCostError
+
+# A formula that depends on the data is averaged over this many users.
+_USERS_COUNTED = 32
+# The stages behind each metric, by the start of its name.
+_STAGES = {
+    "codec": ("encoder", "decoder"),
+    "encoder": ("encoder",),
+    "decoder": ("decoder",),
+    "upsampler": ("upsampler",),
+    "paper_size": ("upsampler",),
+}
 
 
 @dataclass(frozen=True)
 class Cost(LastReportScore):
-    """Parameters, operations and CPU time for one user's full report, from the codec's input to the whole band.
+    """Parameters, operations and CPU time for one user's first report, from the codec's input to the whole band.
 
     The `paper_size` is the upsampler with its constructor's defaults. Its cost needs no trained weights.
     """
 
     first_block_only = True
 
-    @classmethod
-    def of(cls, setup: Setup) -> Self:
-        if setup.channel.users < 2:
-            raise CsiloopError("a cost is what one more user adds, so channel.users must be at least 2")
-        return super().of(setup)
-
-    @property
-    def group(self) -> int:
-        return 2
-
     def measure(self, run: LoopRun, metrics: set[str]) -> dict[str, Samples]:
+        from .cost_measurement import Stage, cpu_ms, flops, parameters
+
         costs: dict[str, Samples] = {"bits": self.bits(run)}
+        if run.genie:
+            return costs
+        is_timed = any(metric.endswith("_ms") for metric in metrics)
+        calls = _calls(run, self.snapshots[0], len(run.channels) if is_timed else _USERS_COUNTED)
         for metric in sorted(metrics):
             part, _, kind = metric.rpartition("_")
-            if (found := _part(run, self.snapshots[0], part)) is None:
+            stages = [Stage(name, *calls[name]) for name in _STAGES[part] if name in calls]
+            if not stages:
+                # The loop hands the `perfect` codec's floats on as they are. A missing upsampler has no row.
+                costs |= {} if "upsampler" in _STAGES[part] else {metric: 0.0}
                 continue
-            layer, job = found
-            per_user = operations_per_user if kind == "flops" else cpu_ms_per_user
-            costs[metric] = float(parameters(layer) if kind == "parameters" else per_user(job, len(run.channels)))
+            if part == "paper_size":
+                upsampler = run.once(_at_paper_size)
+                stages = [replace(stages[0], layer=upsampler, method=upsampler.estimate)]
+            declaration = metric.replace("paper_size", "upsampler")
+            try:
+                if kind == "parameters":
+                    costs[metric] = parameters(stages, declaration, run)
+                else:
+                    costs[metric] = flops(stages[0], _USERS_COUNTED, run) if kind == "flops" else cpu_ms(stages[0])
+            except UnknownCostError as error:
+                costs[metric] = Unknown(f"{type(stages[0].layer).__name__} declares none and {error}")
         return costs
 
 
-def _part(run: LoopRun, snapshot: int, part: str) -> tuple[Any, Job] | None:
-    """A layer of the chain and the job that it does, or None if the chain has no such part."""
-    loop, sounding = run.loop, run.sounding(snapshot)
-    if run.genie:
-        return None
-    if part in ("codec", "encoder", "decoder"):
-        codec, source = loop.codec, loop.source(sounding.pilots)
-        if part != "decoder":
-            return codec, _on_first_users(codec.encode, source)
-        return codec, _on_first_users(
-            codec.decode, codec.encode(source), sounding.uplink if codec.needs_uplink else None
-        )
-    upsampler: Any = loop.upsampler
-    if upsampler is None:
-        return None
-    if part == "paper_size" and upsampler.trainable_weights:
-        upsampler = run.once(_at_paper_size)
-    inputs = (sounding.pilots, sounding.uplink, sounding.noise_var, sounding.uplink_noise_var, sounding.ssb)
-    return upsampler, _on_first_users(upsampler.estimate, *inputs)
+def _calls(run: LoopRun, snapshot: int, users: int) -> dict[str, tuple[Any, Callable[..., Any], tuple[Any, ...]]]:
+    """Runs the loop on one report of the first users, and notes each stage's layer, method and inputs."""
+    loop, calls = run.loop, {}
+    sounding: Any = _FirstUsers(run.sounding(snapshot), users)
+
+    def noting(name: str, layer: Any) -> Callable[..., Any]:
+        def call(method: Callable[..., Any], *inputs: Any) -> Any:
+            if method is not loop.source:
+                calls[name] = layer, method, inputs
+            return method(*inputs)
+
+        return call
+
+    uplink = sounding.uplink if loop.needs_uplink else None
+    report, _ = loop.encode(sounding, run=noting("encoder", loop.codec))
+    decoded, _ = loop.decode(report, uplink, run=noting("decoder", loop.codec))
+    loop.upsample(decoded, uplink, sounding.uplink_noise_var, run=noting("upsampler", loop.upsampler))
+    return calls
+
+
+class _FirstUsers:
+    """A sounding, cut to its first users."""
+
+    def __init__(self, sounding: Any, count: int) -> None:
+        self._sounding, self._count = sounding, count
+
+    def __getattr__(self, name: str) -> np.ndarray | None:
+        array = getattr(self._sounding, name)
+        return None if array is None else array[: self._count]
 
 
 def _at_paper_size(run: LoopRun) -> Any:
     shipped: Any = run.loop.upsampler
+    if not hasattr(shipped, "mark_trained"):
+        return shipped
     upsampler = type(shipped)(shipped.panel, shipped.grid)
     upsampler.mark_trained()
     return upsampler
-
-
-def _on_first_users(function: Any, *arrays: Any) -> Job:
-    return lambda users: function(*(None if array is None else array[:users] for array in arrays))

@@ -7,6 +7,7 @@ import math
 
 import numpy as np
 
+from ...core import flops
 from ...core.arrays import Array, adjoint, like, namespace, phasor, power
 from ...core.transforms import from_delays
 from .scan_order import Shape, signed
@@ -58,6 +59,17 @@ class Frames:
 
     def from_taps(self, taps: Array) -> Array:
         return from_delays(taps * like(self._recentre.conj(), taps))
+
+    @property
+    def beam_flops(self) -> float:
+        """The real operations that take one report to its beams in one frame, or back."""
+        _, polarizations, columns, rows, _ = self.shape
+        return math.prod(self.shape) * (flops.matmul(1, polarizations + columns * rows, 1) + flops.PRODUCT)
+
+    @property
+    def tap_flops(self) -> float:
+        """The same from beams to taps, or back."""
+        return math.prod(self.shape[:4]) * flops.fft(self.shape[4]) + flops.PRODUCT * math.prod(self.shape)
 
     def near_strongest(self, reports: np.ndarray, moves: np.ndarray) -> np.ndarray:
         """Frames around each report's peak, [batch, move, 4].

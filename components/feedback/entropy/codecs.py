@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 from keras import ops
 
+from ...core import flops
 from ...core.arrays import Array, constant, gather, pad, rms, scaled, to_complex, to_numpy
 from ...core.chunks import in_chunks
 from ...core.errors import CsiloopError
@@ -20,11 +21,11 @@ from ..eigenvectors import phases, unit_norm
 from ..quantizers import GAIN_BITS, decode_gain, encode_gain
 from .arithmetic_coder import Points
 from .beam_delay_frames import Frames
-from .encoder import Candidates, Moves, SearchOptions, Trials, choose
+from .encoder import Candidates, Moves, SearchOptions, Trials, choice_flops, choose
 from .header import field_priors, least_bits
 from .network import EntropyNetwork
 from .quantizer import ERROR_PER_BIT
-from .refiner import refiner_gates
+from .refiner import refine_flops, refiner_gates
 from .scan_order import Scan, make_scan
 from .shared_model import SharedModel, Weights
 from .training_inputs import declared_inputs, replay
@@ -86,7 +87,22 @@ class EntropyCodec(Learned, Codec):
         return {"stream version": STREAM_VERSION}
 
     def to_bits(self, report: np.ndarray) -> np.ndarray:
-        return in_chunks(lambda chunk: self._encode(chunk)[0], self._chunk_reports, report)
+        model = self._model()
+        return in_chunks(lambda chunk: self._encode(chunk, model)[0], self._chunk_reports, report)
+
+    def encoder_flops(self, report: np.ndarray) -> float:
+        """Runs the search on these reports, since they decide how often it calls the network."""
+        model = self._model()
+        in_chunks(lambda chunk: self._encode(chunk, model)[0], self._chunk_reports, report)
+        return model.network.flops / len(report) + choice_flops(model, self._options)
+
+    def decoder_flops(self, bits: np.ndarray) -> float:
+        """Reads these reports, since each calls the network until its bits run out."""
+        model = self._model()
+        model.receive(self._stream(bits))
+        after = refine_flops(model.weights.refiner, model.scan) + model.frames.tap_flops + model.frames.beam_flops
+        orthonormal = self.of_precoders * self.frequencies * flops.svd(self.streams, self.panel.ports)
+        return model.network.flops / len(bits) + after + orthonormal
 
     def training_call(self, report: Array, uplink: Array | None) -> Array:
         """The decoded report. Gradients reach the refiner, and reach the input as if coding only added noise.
@@ -96,7 +112,7 @@ class EntropyCodec(Learned, Codec):
         self.mark_trained()
 
         def code(report: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-            bits, chosen = self._encode(self._checked_report(report))
+            bits, chosen = self._encode(self._checked_report(report), self._model())
             budgets = np.full(len(bits), self._stream_bits)
             return self.from_bits(bits, None), replay(self._model(), chosen, budgets)
 
@@ -159,16 +175,23 @@ class EntropyCodec(Learned, Codec):
         weights = Weights(*([to_numpy(weight) for weight in group] for group in groups))
         return SharedModel(self._frames, self._scan, weights, self.of_precoders)
 
-    def _encode(self, report: np.ndarray) -> tuple[np.ndarray, Candidates]:
-        model, bits = self._model(), self._stream_bits
-        options = SearchOptions(self.moves, self.trials, self.paths, _RETRIES)
+    @property
+    def _options(self) -> SearchOptions:
+        return SearchOptions(self.moves, self.trials, self.paths, _RETRIES)
+
+    def _encode(self, report: np.ndarray, model: SharedModel) -> tuple[np.ndarray, Candidates]:
+        bits, options = self._stream_bits, self._options
         chosen = choose(model, self._normalized(report), model.header_code(np.full(len(report), bits)), options)
         stream = model.write(chosen.headers[:, 0], Points.of(chosen.points[:, 0]), bits)
         return pad(np.hstack([*self._side_fields(report, chosen), stream]), self.bits), chosen
 
     def _read(self, bits: np.ndarray) -> np.ndarray:
         """The normalised channel in steps, [batch, stream, port, frequency]."""
-        return in_chunks(self._model().read, self._chunk_reports, bits[:, self.side_bits :][:, : self._stream_bits])
+        return in_chunks(self._model().read, self._chunk_reports, self._stream(bits))
+
+    def _stream(self, bits: np.ndarray) -> np.ndarray:
+        """The arithmetic-coded part of reports [batch, bit]."""
+        return bits[:, self.side_bits :][:, : self._stream_bits]
 
 
 class EntropyEV(EntropyCodec, PrecoderCodec):

@@ -48,6 +48,14 @@ class ExactNetwork:
         self._first_bias = (scan.static @ _rounded(static * gain).T + first_bias * _LEVELS)[..., None]
         self._second_bias = (second_bias * _LEVELS)[:, None]
         self._last_bias = (last_bias * OUTPUT_GAINS + OUTPUT_STARTS)[:, None]
+        # How many coefficients it has predicted for lanes that still needed it, which depends on the data.
+        self.predictions = 0
+
+    @property
+    def flops(self) -> float:
+        """The real operations of those predictions. The features and the mean take about 70 for each link."""
+        products = 2 * (self._first.size + self._second.size + self._last.size)
+        return self.predictions * (products + 4 * (len(self._first) + len(self._second)) + 70 * LINKS)
 
     def __call__(self, position: int, features: np.ndarray) -> np.ndarray:
         """[feature, lane] -> [output, lane]."""
@@ -111,6 +119,7 @@ class Context:
         all_rings, odds = np.zeros((2, length, lanes), np.int16)
         for position in range(start, length):
             prediction = self.predict(position, lanes)
+            self.network.predictions += int(prediction.live.sum())
             if not prediction.live.any():
                 break
             ring, spoke = next_point(position, prediction)

@@ -70,6 +70,19 @@ def choose(model: SharedModel, reports: np.ndarray, code: HeaderCode, options: S
     return _retried(model, code, best, options)
 
 
+def choice_flops(model: SharedModel, options: SearchOptions) -> float:
+    """The real operations of `choose` for one report, except the network's. Retries add little else."""
+    frames, ranked, best = model.frames, len(options.moves), max(options.trials)[0] + 1
+    # A rate estimate takes about 15 operations for each scanned coefficient, and finding a step takes 8 estimates.
+    estimates = 15 * len(model.scan.order) * (2 * ranked + 8 * (1 + best))
+    total = ranked * frames.beam_flops + (ranked + best + 2) * frames.tap_flops + estimates
+    if model.of_precoders:
+        # A round of sharpening, or a path's error, takes its transforms and about 20 operations for each entry.
+        rounds = ranked * _SHARPENINGS[0] + best * _SHARPENINGS[1] + len(options.trials) + options.paths / 2
+        total += rounds * (2 * frames.tap_flops + 20 * math.prod(frames.shape))
+    return total
+
+
 def _retried(model: SharedModel, code: HeaderCode, best: Candidates, options: SearchOptions) -> Candidates:
     """Searches again at a better step. At high rates a wrong step runs out of bits early, or leaves many unused."""
     latest, reports = best, np.arange(len(best.step))

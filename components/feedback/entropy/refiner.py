@@ -4,10 +4,12 @@ Nothing here affects how the bits are read, so it is ordinary floating point. A 
 its neighbours, and the network decides how much of each hint to add.
 """
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
+from ...core import flops
 from ...core.arrays import Array, adjoint, namespace, power
 from ...core.chunks import chunk_slices
 from .context_model import Received
@@ -54,6 +56,15 @@ def refine(weights: Sequence[np.ndarray], received: Received, scan: Scan) -> np.
         features, hints = refiner_inputs(Received(*(field[some] for field in received)), scan)
         refined[some] += (refiner_gates(weights, features, scan.static) * hints).sum(axis=-1)
     return refined
+
+
+def refine_flops(weights: Sequence[np.ndarray], scan: Scan) -> float:
+    """The real operations of `refine` for one report. Making, weighing and adding a hint takes about 35."""
+    _, first, _, second, _, last = weights
+    network = sum(flops.real_matmul(1, *kernel.shape) + 2 * kernel.shape[1] for kernel in (first, second, last))
+    size = math.prod(scan.shape)
+    slices = sum(2 * flops.matmul(size, min(length, size // length), 1) + 16 * size for length in scan.shape)
+    return len(scan.order) * (network + 35 * HINTS) + slices
 
 
 def _from_other_slices(grid: np.ndarray, axis: int) -> np.ndarray:

@@ -29,14 +29,14 @@ class SharedModel:
     def __init__(self, frames: Frames, scan: Scan, weights: Weights, of_precoders: bool) -> None:
         self.frames, self.scan, self.weights, self.of_precoders = frames, scan, weights, of_precoders
         self.start = int(of_precoders)
-        self._network = ExactNetwork(weights.context, scan)
+        self.network = ExactNetwork(weights.context, scan)
 
     def header_code(self, bits: np.ndarray) -> HeaderCode:
         return HeaderCode(self.weights.header, self.frames, bits, self.of_precoders)
 
     def context(self, headers: np.ndarray, left: np.ndarray) -> Context:
         """A context with a lane for each of `headers` [lane, field]. `left` [lane] is the code length after them."""
-        context = Context(self._network, self.scan, left)
+        context = Context(self.network, self.scan, left)
         if self.of_precoders:
             context.remember(0, np.arange(len(left)), FINE * LEVELS[headers[:, -1]].astype(complex))
         return context

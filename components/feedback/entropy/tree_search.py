@@ -50,6 +50,7 @@ def search(context: Context, start: int, targets: np.ndarray) -> Survivors:
         active = np.count_nonzero(last >= position)
         lanes = active * paths
         prediction = context.predict(position, lanes)
+        context.network.predictions += lanes
         miss = targets[:active, position, None] - (prediction.mean / FINE).astype(np.complex64).reshape(active, paths)
         miss_power = power(miss)
         errors[:lanes] += miss_power.ravel()

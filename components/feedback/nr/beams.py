@@ -5,6 +5,7 @@ from math import comb
 
 import numpy as np
 
+from ...core import flops
 from ...core.arrays import adjoint
 from ...core.errors import CsiloopError
 from ...core.geometry import Panel
@@ -99,6 +100,14 @@ class BeamSelection:
         basis = self._beams[rotations[..., None], beams].conj().reshape(batch, -1, self.elements)
         coefficients = (basis @ halves).reshape(batch, -1, self.count, rank, 2, subbands).transpose(0, 1, 3, 4, 2, 5)
         return rotations, beams, coefficients.reshape(batch, -1, rank, 2 * self.count, subbands)
+
+    def shortlist_flops(self, rank: int, subbands: int, length: int) -> float:
+        rotations, elements, halves = len(self._beams), self.elements, 2 * rank * subbands
+        energy = flops.matmul(elements, halves, elements) + flops.real_matmul(1, 2 * elements**2, rotations * elements)
+        return energy + flops.matmul(min(length, rotations) * self.count, elements, halves)
+
+    def combine_flops(self, rank: int, subbands: int) -> float:
+        return 2 * rank * subbands * (flops.UNIT_NORM * self.count + flops.matmul(self.elements, self.count, 1))
 
     def combine(self, rotation: np.ndarray, beams: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
         """Coefficients [batch, layer, 2L, subband] -> unit precoders [batch, layer, port, subband]."""

@@ -9,6 +9,7 @@ Work arrays are [2L, subband or delay, layer, candidate], so that every step is 
 
 import numpy as np
 
+from ...core import flops
 from ...core.arrays import phasor, power
 from .beams import TINY, first_best
 from .etype2_report import EType2Format, EType2Pmi
@@ -57,6 +58,19 @@ class EType2Search:
         score = power(inner).sum(axis=(1, 2)).reshape(batch, -1)
         best = np.arange(batch) * score.shape[1] + first_best(score)
         return EType2Pmi(*(field[best] for field in pmi))
+
+    def flops(self) -> float:
+        """The real operations of one search."""
+        layout, rounds = self._layout, ROUNDS if self._layout.rank == 1 else LAYERED_ROUNDS
+        beams, subbands = 2 * layout.selection.count, layout.subbands
+        transform = flops.matmul(beams, subbands, subbands)
+        # For each coefficient, `_support` and `_refit` take about 30 operations besides the sorting.
+        refinement = 2 * transform + flops.sort(beams * subbands) + 30 * beams * subbands
+        # Quantising tries 10 ladders and 5 turns on each kept coefficient, in about 15 operations each.
+        quantizing = refinement - transform + 15 * 3 * len(OFFSETS) * beams * layout.delay_count
+        refinements, finalists = sum(kept * count for kept, count in rounds), rounds[-1][0]
+        shortlist = layout.selection.shortlist_flops(layout.rank, subbands, ROTATIONS)
+        return shortlist + layout.rank * (refinements * refinement + finalists * quantizing)
 
     def _support(self, energy: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """Which coefficients to keep, by their `energy`.

@@ -4,6 +4,7 @@ from functools import reduce
 
 import numpy as np
 
+from ...core import flops
 from ...core.arrays import adjoint, power
 from ...core.geometry import Panel
 from .beams import as_reals, dft_beams, first_best, oversampling
@@ -78,6 +79,16 @@ class Type1Search:
             scores = scores.sum(axis=-1, keepdims=True)
         reports, best = np.arange(len(targets)), first_best(scores.max(axis=2).sum(axis=-1))
         return choices[reports, best], first_best(scores[reports, best], axis=1)
+
+    def flops(self, subbands: int) -> float:
+        """The real operations of one search."""
+        count, cophases, rank, ports = self._conjugates.shape
+        if rank == 1:
+            return count * cophases * subbands * (flops.matmul(1, ports, 1) + flops.POWER + 1)
+        shortlist = flops.matmul(ports, rank * subbands, ports) + flops.real_matmul(1, 2 * ports**2, count)
+        # Each codeword's effective channel, its Gram matrix, and the inverse of that.
+        rate = flops.matmul(rank, ports, rank) + 2 * flops.matmul(rank, rank, rank)
+        return shortlist + min(count, SHORTLIST[rank]) * cophases * subbands * rate
 
     def _similarities(self, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Every i1, [batch, choice], and the SGCS of each codeword, [batch, choice, i2, subband]."""

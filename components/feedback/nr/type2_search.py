@@ -39,6 +39,14 @@ def search(layout: Type2Format, targets: np.ndarray) -> Type2Pmi:
     return Type2Pmi(rotations, beams, strongest[best[1:]], amplitudes[best], phases, 1 - halved)
 
 
+def search_flops(layout: Type2Format) -> float:
+    """The real operations of one `search`."""
+    trials = ROTATIONS * len(GAINS) * len(TURNS)
+    # `_fit_subbands` rounds and scores a coefficient in 17 operations, and fits its subband amplitude in 20 more.
+    fitting = trials * layout.rank * 2 * layout.selection.count * layout.subbands * (17 + 20 * layout.subband_amplitude)
+    return layout.selection.shortlist_flops(layout.rank, layout.subbands, ROTATIONS) + fitting
+
+
 def _wideband_trials(wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The strongest coefficient [batch, rotation, layer], and k^(1) [gain, batch, rotation, layer, 2L]."""
     # Subbands that the beams capture well count for more.
