@@ -30,10 +30,10 @@ _DASHES = ("-", "--", ":", "-.")
 _HATCHES = dict(zip(_DASHES, (None, "////", "....", "xxxx"), strict=True))
 _MOST_COLUMNS = 4
 # A bar at the point itself, with an arrow that hangs from it.
-_ARROW = [(-2, 0), (2, 0), (0, 0), (0, -5), (-1.2, -3.4), (0, -5), (1.2, -3.4), (0, -5), (0, 0)]
+_ARROW = [(-1, 0), (1, 0), (0, 0), (0, -5), (-0.8, -3.6), (0, -5), (0.8, -3.6), (0, -5), (0, 0)]
 _BOUND: dict[str, Any] = {
     "marker": _ARROW,
-    "markersize": 18,
+    "markersize": 22,
     "markeredgewidth": 1,
     "fillstyle": "none",
     "linestyle": "",
@@ -236,9 +236,11 @@ def _bars(ax: Axes, points: pd.DataFrame, style: dict[str, Any]) -> Any:
 def _upper_bounds(ax: Axes, frame: pd.DataFrame, styles: Styles) -> dict[str, Any]:
     """Draws an arrow down from the upper end of each interval, with a key that says so."""
     handles: dict[str, Any] = {}
-    for label, points in frame.dropna(subset="x").groupby("series"):
-        colour = styles[str(label)]["color"]
-        handles[str(label)] = ax.plot(points["x"].astype(float), points["ci_high"], color=colour, **_BOUND)[0]
+    series = frame.dropna(subset="x").groupby("series", sort=False)
+    # Series often have the same bound, so their arrows stand a little apart.
+    for shift, (label, points) in zip(np.linspace(-4, 4, len(series) + 2)[1:-1], series, strict=True):
+        look = _BOUND | {"marker": np.add(_ARROW, (shift, 0)), "color": styles[str(label)]["color"]}
+        handles[str(label)] = ax.plot(points["x"].astype(float), points["ci_high"], **look)[0]
     if handles:
         key = Line2D([], [], color="black", **_BOUND)
         ax.add_artist(

@@ -42,7 +42,7 @@ def test_an_interval_is_true_as_printed(metric, estimate, text):
 @pytest.mark.parametrize("kind", ["lines", "bars"])
 def test_points_without_errors_are_drawn_as_upper_bounds(kind):
     ax = axes_of(table_of("bler", (0.5, 0.3, 0.7), (0, 0, 0.1), (0, 0, 0.05)), log_y=True, kind=kind)
-    (bounds,) = (line for line in ax.lines if line.get_marker() == plots._ARROW)
+    (bounds,) = (line for line in ax.lines if np.array_equal(line.get_marker(), plots._ARROW))
     np.testing.assert_allclose(bounds.get_xydata(), [[1, 0.1], [2, 0.05]])
     assert ax.get_xlim()[1] > 2 and ax.get_ylim()[0] < 0.05
 
