@@ -100,3 +100,17 @@ def test_differences_are_paired():
     assert tally_of((gains * values)[1:]).versus(tally_of(values[1:]))[0].too_few[0, 0]
     in_decibels, _ = tally_of(gains * values).versus(tally_of(values), decibels=True)
     assert ends(in_decibels) == pytest.approx(10 * np.log10(1 + np.array(ends(percent)) / 100), abs=1e-3)
+
+
+def test_paired_error_rates_have_the_standard_error_of_their_differences():
+    ours = np.random.default_rng(3).random(2000) < 0.3
+    theirs = ours | (np.arange(2000) % 10 == 0)
+    plain, _ = tally_of(ours).versus(tally_of(theirs), proportion=True)
+    assert width(plain) == pytest.approx(3.92 * stats.sem(1.0 * ours - theirs), rel=0.05)
+
+
+def test_a_difference_in_decibels_has_the_long_arm_on_both_sides():
+    tally = tally_of(np.random.default_rng(4).lognormal(0, 1.5, 200))
+    alone, (difference, _) = tally.estimate(decibels=True), tally.versus(tally_of(np.ones(200)), decibels=True)
+    assert width(difference) == pytest.approx(2 * (alone.high - alone.value)[0, 0])
+    assert width(difference) > 1.1 * width(alone)

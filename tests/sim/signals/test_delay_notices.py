@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from csiloop.sim import load_scenario, save_channels
@@ -40,3 +41,8 @@ def test_a_file_gets_the_same_notices(tmp_path, responses):
         path = save_channels(cdl(spread_ns), tmp_path / f"{spread_ns}.h5", responses)
         assert len(lines := notices(System(channel={"file": path}))) == count
     assert ("file of responses" in lines[0]) == responses
+
+
+def test_a_tenth_of_the_users_past_a_limit_is_enough():
+    assert len(delay_notices(System(), np.repeat([0.1e-6, 6e-6], [90, 10]))) == 2
+    assert delay_notices(System(), np.repeat([0.1e-6, 6e-6], [98, 2])) == []
