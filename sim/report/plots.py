@@ -239,7 +239,7 @@ def _upper_bounds(ax: Axes, frame: pd.DataFrame, styles: Styles) -> dict[str, An
     series = frame.dropna(subset="x").groupby("series", sort=False)
     # Series often have the same bound, so their arrows stand a little apart.
     for shift, (label, points) in zip(np.linspace(-4, 4, len(series) + 2)[1:-1], series, strict=True):
-        look = _BOUND | {"marker": np.add(_ARROW, (shift, 0)), "color": styles[str(label)]["color"]}
+        look: dict[str, Any] = _BOUND | {"marker": np.add(_ARROW, (shift, 0)), "color": styles[str(label)]["color"]}
         handles[str(label)] = ax.plot(points["x"].astype(float), points["ci_high"], **look)[0]
     if handles:
         key = Line2D([], [], color="black", **_BOUND)
