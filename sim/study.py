@@ -60,8 +60,6 @@ def run_study(
     with _progress_bar() as bar:
         plan = Plan(scenario)
         plan.note_long_delays()
-        for note in plan.notes:
-            _log.warning(note)
         if out is None:
             return _results(scenario, _measure(plan, None, workers, scheduler, bar)), None
 
@@ -72,7 +70,7 @@ def run_study(
             if folder.work is None:
                 _log.warning(f"{folder.path} already holds the results of this study; nothing was run.")
                 results = read_results(folder.path)
-                for note in results.notes[len(plan.notes) :]:
+                for note in results.notes:
                     _log.warning(note)
                 return results, folder.path
             results = _results(scenario, _measure(plan, folder, workers, scheduler, bar))
@@ -84,6 +82,8 @@ def run_study(
 
 
 def _measure(plan: Plan, folder: RunFolder | None, workers: int | None, scheduler: str | None, bar: Progress) -> Totals:
+    for note in plan.notes:
+        _log.warning(note)
     totals, task = Totals(plan), bar.task_ids[0]
     saved = folder.saved_blocks() if folder else set()
     if folder and saved:
@@ -106,9 +106,6 @@ def _measure(plan: Plan, folder: RunFolder | None, workers: int | None, schedule
             if bar.disable and folder and time.monotonic() - last_told > _SECONDS_BETWEEN_LOG_LINES:
                 _log.warning(f"{index + 1} of {len(plan.blocks)} blocks are done.")
                 last_told = time.monotonic()
-    for note in totals.notes():
-        plan.note(note)
-        _log.warning(note)
     return totals
 
 
@@ -120,15 +117,12 @@ def _results(scenario: Scenario, totals: Totals) -> Results:
     figures = [figure for figure in figures_of(scenario) if figure.kind == "beam-delay"]
     pictures = {figure.name: picture for figure in figures if len(picture := take_picture(plan, figure))}
     header = "# Run with " + ", ".join(f"{name} {version}" for name, version in versions.items()) + "\n"
-    return Results(
-        scenario,
-        header + resolved_toml(scenario),
-        as_written(totals.table(keys)),
-        as_written(totals.differences(scenario.baseline, keys)) if scenario.baseline else None,
-        pictures,
-        plan.notes,
-        versions,
-    )
+    table = as_written(totals.table(keys))
+    differences = as_written(totals.differences(scenario.baseline, keys)) if scenario.baseline else None
+    for note in totals.notes():
+        _log.warning(note)
+    notes = plan.notes + totals.notes()
+    return Results(scenario, header + resolved_toml(scenario), table, differences, pictures, notes, versions)
 
 
 @contextmanager

@@ -38,12 +38,12 @@ def cut_blocks(jobs: dict[int, Job], users: range, block_users: int | None, room
     """At most `room` blocks of about equal size, each of whole groups, for the numbered `jobs` of one deployment."""
     scores = [job.score for job in jobs.values()]
     group = math.lcm(*(score.group for score in scores))
-    user_bytes = max(map(_bytes_per_user, jobs.values()))
+    user_bytes = max(_bytes_per_user(job.setup, job.score) for job in jobs.values())
     most_users = block_users or min(int(_BLOCK_BYTES // user_bytes), *(score.max_block_users for score in scores))
     groups = math.ceil(len(users) / group)
     blocks = math.ceil(groups / max(1, most_users // group))
     size = group * math.ceil(groups / blocks)
-    require_memory(f"a block of {size} users", size * user_bytes, "slots, ports, subcarriers or block_users")
+    _require_room(size, user_bytes)
     later = tuple(number for number, job in jobs.items() if not job.score.first_block_only)
     starts = range(0, len(users) if later else 1, size)
     if len(starts) > room:
@@ -53,9 +53,17 @@ def cut_blocks(jobs: dict[int, Job], users: range, block_users: int | None, room
     return [Block(users[start : start + size], later if start else tuple(jobs)) for start in starts]
 
 
-def _bytes_per_user(job: Job) -> int:
-    setup = job.setup
-    bands = _COPIES_PER_REPORT * job.score.stored_bands + _WORKING_COPIES
+def require_room_for_a_group(setup: Setup, score: Score) -> None:
+    """Refuses a setup whose smallest block cannot fit in memory."""
+    _require_room(score.group, _bytes_per_user(setup, score))
+
+
+def _require_room(users: int, user_bytes: int) -> None:
+    require_memory(f"a block of {users} users", users * user_bytes, "slots, ports, subcarriers or block_users")
+
+
+def _bytes_per_user(setup: Setup, score: Score) -> int:
+    bands = _COPIES_PER_REPORT * score.stored_bands + _WORKING_COPIES
     # Both links' snapshots are stored as paths, twice over in NR mode. A file may store whole responses instead.
     stored = 2 * setup.channel.slots * (setup.carrier.width if setup.channel.file else 2 * USUAL_PATHS)
     return 8 * setup.ue.antennas * setup.gnb.panel.ports * (setup.carrier.width * bands + stored)

@@ -30,7 +30,7 @@ from ..scores.setup import Cell, Setup
 from ..signals.delay_notices import delay_notices
 from ..signals.settings import System
 from ..training.users import held_out_users, refuse_seen_users
-from .blocks import MOST_BLOCKS, Block, Job, cut_blocks
+from .blocks import MOST_BLOCKS, Block, Job, cut_blocks, require_room_for_a_group
 
 # Under "classes" each user's delay-spread class. Under "job/metric" a constant, numerators and denominators
 # [2, user, axis], or as text the reason why it is unknown.
@@ -121,6 +121,9 @@ class Plan:
 
     def _add_jobs(self, point: ChainPoint) -> dict[str, int]:
         setup = point.setup
+        scores = {metric: METRICS[metric].score.of(setup) for metric in point.measurable}
+        for score in scores.values():
+            require_room_for_a_group(setup, score)
         classes = {kind: layer_class(kind, method) for kind, method in setup.methods.items()}
         metrics = point.scored(classes["codec"].reports if "codec" in classes else "channel")
         if any(cls.needs_uplink for cls in classes.values()) and not setup.grid.uplink:
@@ -135,7 +138,7 @@ class Plan:
         system = part_of(setup, System) if loop.needs_uplink else without_uplink(setup)
         numbers = {}
         for metric in metrics:
-            score = METRICS[metric].score.of(setup)
+            score = scores[metric]
             numbers[metric] = number = self._job_numbers.setdefault((system, loop, setup.genie, score), len(self.jobs))
             if number == len(self.jobs):
                 self.jobs.append(Job(setup, score, str(point)))

@@ -13,7 +13,7 @@ from ..scores.base import LastReportScore
 from ..scores.catalog import METRICS, in_decibels
 from .blocks import Block
 from .plan import Measured, Plan
-from .statistics import Estimate, Tally
+from .statistics import FEW_USERS_NOTE, Estimate, Tally
 
 _PERCENT: tuple[str, ...] = ("percent", "percent_low", "percent_high")
 _INTERVAL: tuple[str, ...] = ("value", "ci_low", "ci_high")
@@ -29,6 +29,7 @@ class Totals:
         self._tallies: dict[tuple[int, str], Tally] = {}
         self._constants: dict[tuple[int, str], tuple[float, int]] = {}
         self._reasons: dict[tuple[int, str], str] = {}
+        self._has_too_few_users = False
 
     def add(self, block: Block, measured: Measured) -> None:
         classes = measured["classes"]
@@ -48,13 +49,14 @@ class Totals:
                     tally.add(samples, classes[: samples.shape[1]])
 
     def notes(self) -> list[str]:
-        """Which metrics of which chains are unknown, and why."""
+        """Why values or intervals are empty in the tables that have been made."""
         names: dict[tuple[str, str], dict[str, None]] = {}
         for point, jobs in self.plan.points.items():
             for name, number in jobs.items():
                 if reason := self._reasons.get((number, name)):
                     names.setdefault((point.chain, reason), {})[name] = None
-        return [f"{chain!r} has no {' or '.join(empty)}, because {reason}." for (chain, reason), empty in names.items()]
+        notes = [f"{chain!r} has no {' or '.join(empty)}, because {why}." for (chain, why), empty in names.items()]
+        return notes + [FEW_USERS_NOTE] * self._has_too_few_users
 
     def table(self, keys: list[str]) -> pd.DataFrame:
         """The results, with a column for each of the swept `keys`."""
@@ -112,6 +114,7 @@ class Totals:
         self, point: ChainPoint, name: str, tally: Tally, estimates: dict[tuple[str, ...], Estimate]
     ) -> Iterator[dict[str, Any]]:
         axis = METRICS[name].axis
+        self._has_too_few_users |= bool(estimates[_INTERVAL].too_few[0].any())
         for group, index in np.ndindex(estimates[_INTERVAL].value.shape):
             if tally.users[group]:
                 row = self._row(point, name, group) | {"samples": tally.users[group]}

@@ -44,6 +44,10 @@ class ChainPoint:
     def __str__(self) -> str:
         return _describe(self.chain, self.labels | self.own_labels)
 
+    @property
+    def measurable(self) -> tuple[str, ...]:
+        return tuple(name for name in self.metrics or DEFAULT_METRICS if name not in self.unmeasurable)
+
     def scored(self, reports: str) -> tuple[str, ...]:
         """Its metrics, given whether its codec `reports` the "channel" or "precoders". Refuses a senseless chain."""
         if reason := self.setup.file_refusal(reports, self.setup.upsampler is not None):
@@ -54,7 +58,7 @@ class ChainPoint:
                 raise CsiloopError(f"{self.setup.codec.label} {_NO_PHASE}, so they cannot be upsampled in delay")
             for name in set(self.metrics or ()) - applies:
                 raise CsiloopError(f"{self.setup.codec.label} {_NO_PHASE}, so it has no {name}; change its metrics")
-        return tuple(name for name in self.metrics or DEFAULT_METRICS if name in applies - set(self.unmeasurable))
+        return tuple(name for name in self.measurable if name in applies)
 
 
 class Misfits:

@@ -39,7 +39,7 @@ METRICS = {
     "truncation_gcs": Metric("GCS of the kept taps", Compression, needs_channel=True),
     "variance_share": Metric("Share of the variance", Compression, axis="component"),
     "variance_captured": Metric("Variance captured", Compression, axis="component"),
-    "variance_99": Metric("Users with 99 % captured", Compression, axis="component"),
+    "variance_99": Metric("Users with 99 % captured", Compression, axis="component", proportion=True),
     "codec_parameters": Metric("Codec parameters", Cost),
     "encoder_flops": Metric("Encoder operations", Cost),
     "encoder_ms": Metric("Encoder CPU time (ms)", Cost),

@@ -163,7 +163,7 @@ def test_a_channel_file_replaces_the_system_and_misfits_are_skipped(small, pick,
     changes = {"channel.file": file, "chain": [{"upsampler": "linear"}, {"codec": PCA | {"components": 99}}]}
     results, _ = run_study(load_scenario("upsamplers", changes))
     assert "panel" not in results.table and set(results.table.chain) == {"linear"}
-    assert len(results.notes) == 1 and results.notes[0].startswith("Skipped 'pca-ad'") and "99" in results.notes[0]
+    assert results.notes[0].startswith("Skipped 'pca-ad'") and "99" in results.notes[0]
     drawn = pick(run(small({"csi_rs.snr_db": np.inf})), "nmse_db")
     assert pick(results.table, "nmse_db")[["value", "samples"]].tolist() == pytest.approx([drawn.value, 12], abs=1e-3)
     few = load_scenario("quickstart", {"channel.file": file, "channel.users": 3, "chain": [{"upsampler": "linear"}]})
@@ -192,3 +192,22 @@ def test_users_that_a_checkpoint_was_trained_on_are_never_scored(small, pick, tm
     assert pick(table, "nmse_db", chain="mine").samples == 3
     with pytest.raises(CsiloopError, match="trained on these very users"):
         run(scenario)
+
+
+def test_empty_intervals_and_long_delays_are_noted(small):
+    def notes(changes):
+        return " ".join(run_study(small(changes, metrics=["nmse_db"]))[0].notes)
+
+    cdl = {"channel.model": "cdl-c", "channel.users": 100}
+    assert notes(cdl) == ""
+    assert "too few users" in notes(cdl | {"channel.users": 99})
+    long_delays = notes(cdl | {"channel.delay_spread_ns": 6000})
+    assert "cyclic prefix" in long_delays and "alias limit" in long_delays
+
+
+def test_rho_is_the_mean_cosine_of_the_channel_vectors(small, pick):
+    scenario = small({"csi_rs.snr_db": np.inf}, chain=[{}], metrics=["rho"])
+    truth = generate(scenario).response()[:, 0, 0]
+    held = truth[..., np.minimum((np.arange(144) + 5) // 12 * 12, 132)]
+    cosines = abs((held.conj() * truth).sum(axis=1)) / np.linalg.norm(held, axis=1) / np.linalg.norm(truth, axis=1)
+    assert pick(run(scenario), "rho").value == pytest.approx(cosines.mean(), abs=1e-5)

@@ -1,4 +1,3 @@
-import json
 import math
 
 import keras
@@ -20,7 +19,7 @@ from csiloop.components import (
 )
 from csiloop.components.factory import method_class
 from csiloop.components.feedback.entropy.context_model import ExactNetwork
-from csiloop.sim import run
+from csiloop.sim import read_results, run
 from csiloop.sim.runner.folder import RunFolder
 from csiloop.sim.scores import traced_graph
 from csiloop.sim.scores.base import UnknownCostError
@@ -240,7 +239,7 @@ def test_an_empty_cost_and_its_reason_survive_a_kill_and_reach_every_output(smal
     run(scenario, tmp_path)
     note = "has no upsampler_flops, because product declares none and works outside a Keras graph"
     page = (tmp_path / "report.html").read_text()
-    assert all(note in text for text in (caplog.text, page, *json.loads((tmp_path / "run.json").read_text())["notes"]))
+    assert all(note in text for text in (caplog.text, page, read_results(tmp_path).notes[0]))
     assert "mine,all,upsampler_flops,,,,12," in (tmp_path / "results.csv").read_text()
     assert (">nan<" in page, len(list(tmp_path.glob("*.png")))) == (False, 4)
 
