@@ -61,12 +61,19 @@ class Upsampler(Component):
     # Whether `upsample` works on tensors too, and so passes gradients. If not, it is given arrays, except in training
     # if it has weights to train.
     takes_tensors: ClassVar[bool] = False
+    # A band with fewer CSI-RS pilots is refused.
+    fewest_pilots: ClassVar[int] = 1
 
     def __init__(self, panel: Panel, grid: PilotGrid) -> None:
         super().__init__(panel)
         grid.port_sampling(panel.ports)
         if self.needs_uplink and len(grid.uplink) < 2:
             raise CsiloopError(f"{type(self).__name__} needs the uplink, and the grid has no uplink pilots")
+        if len(grid.comb) < self.fewest_pilots:
+            raise CsiloopError(
+                f"{type(self).__name__} needs at least {self.fewest_pilots} CSI-RS pilots, and the band has"
+                f" {len(grid.comb)}; lmmse serves any band"
+            )
         self.grid = grid
         self.supports_jit = self.takes_tensors
         self._allow_non_tensor_positional_args = True  # so that a noise variance may be a plain number

@@ -16,6 +16,7 @@ class TiledUpsampler(Learned, Upsampler):
 
     needs_noise_var = False
     takes_tensors = True
+    fewest_pilots = 4
 
     def fits(self) -> dict[str, Any]:
         return {"pilot_spacing_khz": round(self.grid.pilot_step * self.grid.spacing_hz / 1e3)}

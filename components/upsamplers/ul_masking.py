@@ -23,6 +23,7 @@ class ULMasking(Upsampler):
     needs_uplink = True
     needs_noise_var = False
     takes_tensors = True
+    fewest_pilots = 4
 
     def __init__(self, panel: Panel, grid: PilotGrid, threshold: float = 1.5) -> None:
         super().__init__(panel, grid)

@@ -4,7 +4,13 @@ from ..core.arrays import Array
 from ..core.geometry import Panel
 from ..core.grid import PilotGrid
 from .base import Observation, Upsampler
+from .lmmse import LMMSEFilter
 from .wiener.beam_filter import BeamWiener, uplink_prior
+from .wiener.delay_spread import DelaySpreadFit
+from .wiener.smooth_channels import lmmse_where_smooth, roughness
+
+# The error that the uplink's noise and side lobes leave even on a flat channel, as a share of its power.
+_ERROR_FLOOR = 6e-5
 
 
 class ULWiener(Upsampler):
@@ -16,8 +22,11 @@ class ULWiener(Upsampler):
     def __init__(self, panel: Panel, grid: PilotGrid) -> None:
         super().__init__(panel, grid)
         self._wiener = BeamWiener(panel, grid, beam_oversampling=2, late_delays=112)
+        self._spread, self._lmmse = DelaySpreadFit(grid), LMMSEFilter(panel, grid)
 
     def upsample(self, observation: Observation) -> Array:
         problem = self._wiener.prepare(observation)
         prior = uplink_prior(problem, self._wiener.uplink_power(problem, problem.uplink), problem.uplink_floor)
-        return self._wiener.estimate(problem, prior, problem.noise, observation.ssb)
+        prior = self._spread.corrected(prior, problem, roughness(observation, self.grid))
+        band = self._wiener.estimate(problem, prior, problem.noise, observation.ssb)
+        return lmmse_where_smooth(band, observation, self._lmmse, _ERROR_FLOOR)

@@ -10,15 +10,18 @@ from ..core.geometry import Panel
 from ..core.grid import PilotGrid
 from ..core.learned import Example, Learned
 from .base import Observation, Upsampler, normalize
-from .linear import interpolate
+from .lmmse import LMMSEFilter
+from .wiener.alias_limit import limit_aliases
 from .wiener.beam_filter import BeamProblem, BeamWiener, evidence
 from .wiener.network_inputs import FIRST_MAPS, LATER_MAPS, FirstStageInputs, first_maps, later_maps
 from .wiener.prior_network import PriorNetwork
+from .wiener.smooth_channels import lmmse_where_smooth
 from .wiener.user_beams import beam_shape
 
 # The loss is taken on every fifth subcarrier, which meets all positions between the pilots equally often.
 _LOSS_STEP = 5
-_FLAT = 1e-6
+# The error that single precision leaves even on a flat channel, as a share of its power.
+_ERROR_FLOOR = 1e-5
 
 
 class WienerNet(Learned, Upsampler):
@@ -48,16 +51,15 @@ class WienerNet(Learned, Upsampler):
         self.beam_oversampling = beam_oversampling
         self.supports_jit = False  # TensorFlow's XLA cannot invert the path search's complex matrices
         self._wiener = BeamWiener(panel, grid, beam_oversampling, late_delays=56)
+        self._lmmse = LMMSEFilter(panel, grid)
         self.adopt(PriorNetwork([FIRST_MAPS] + [LATER_MAPS] * (stages - 1), width, shared_width))
 
     def upsample(self, observation: Observation) -> Array:
         problem, start = first_maps(self._wiener, self._wiener.prepare(observation), observation.pilots)
         *_, (prior, noise, _gains) = self._stages(problem, start, solve_last=False)
+        prior = limit_aliases(prior, namespace(prior).exp(start.log_prior), problem.turns, self.grid)
         band = self._wiener.estimate(problem, prior, noise, observation.ssb)
-        # The filter has a floor near −66 dB. Straight lines have none, so they are better wherever they agree with it.
-        lines = interpolate(observation.pilots, self.grid)
-        xp = namespace(lines)
-        return xp.where(xp.mean(power(band - lines), axis=(1, 2, 3), keepdims=True) < _FLAT, lines, band)
+        return lmmse_where_smooth(band, observation, self._lmmse, _ERROR_FLOOR)
 
     def _stages(
         self, problem: BeamProblem, start: FirstStageInputs, solve_last: bool

@@ -34,6 +34,7 @@ class BeamProblem(NamedTuple):
     beams: Array  # [batch, beam, port]
     turns: Array  # [batch, delay]: the delays, ascending, in turns per subcarrier
     cells: Array  # [batch, delay]: the nearest point of the delay grid
+    steering: Array = None  # [batch, delay, pilot]: what a path of unit gain gives on each pilot
     off_grid: Array = None  # [batch, delay]: 1 for a delay between grid points, if there are any
     uplink: Array = None  # [batch, rx, port, srs tone], aligned
     uplink_beams: Array = None  # [batch, beam, port]
@@ -54,6 +55,7 @@ class BeamWiener:
         self.grid_delays = min(self.delay_grid.size, int(self.unaliased.sum()) + late_delays)
         self.origin = grid.downlink[grid.comb[0]]
         self.tones = np.array(grid.downlink) - self.origin
+        self._steering = delay_phasors(self.delay_grid.turns.astype(np.float32), self.tones)
 
     def prepare(self, observation: Observation) -> BeamProblem:
         """Aligns the uplink in time, and chooses each user's beams and delays."""
@@ -70,6 +72,7 @@ class BeamWiener:
             beams=beams,
             turns=xp.take(like(self.delay_grid.turns.astype(np.float32), profile), cells, axis=0),
             cells=cells,
+            steering=xp.take(like(self._steering, profile), cells, axis=0),
             uplink=uplink,
             uplink_beams=uplink_beams,
             uplink_floor=observation.uplink_noise_var[:, None, None] / len(self.grid.uplink),
@@ -107,8 +110,7 @@ class BeamWiener:
     def estimate(self, problem: BeamProblem, prior: Array, noise: Array, ssb: Array | None) -> Array:
         """The channel [batch, rx, port, subcarrier] from every pilot, given `prior` [batch, beam, delay]."""
         xp = namespace(prior)
-        steering = delay_phasors(problem.turns, self.tones)
-        covariance = self.covariance(problem, prior, noise, self.tones, steering, dense=ssb is not None)
+        covariance = self.covariance(problem, prior, noise, self.tones, problem.steering, dense=ssb is not None)
         gains = scaled(evidence(covariance, problem.pilots, prior, noise), prior[:, None])
         if ssb is not None:
             gains = gains + self._ssb_correction(problem, prior, covariance, gains, ssb)

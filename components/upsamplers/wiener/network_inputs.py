@@ -36,7 +36,7 @@ def first_maps(wiener: BeamWiener, problem: BeamProblem, antenna_pilots: Array) 
     xp, grid = namespace(problem.noise), wiener.grid
     problem, prior, spectrum, rest = _with_paths(wiener, problem, antenna_pilots)
     pilots = xp.take(problem.pilots, grid.comb, axis=-1)
-    steering = delay_phasors(problem.turns, wiener.tones[grid.comb])
+    steering = xp.take(problem.steering, grid.comb, axis=-1)
     # The pilots get their gradient through the filter alone, and not through the maps, whose roots are steep at zero.
     aliased = xp.mean(power(xp.matmul(constant(pilots), adjoint(steering)[:, None])), axis=1) / len(grid.comb) ** 2
     level = xp.mean(power(constant(pilots)), axis=(1, 3))[..., None]
@@ -117,7 +117,7 @@ def _with_paths(
     order = xp.argsort(turns, axis=-1)
     turns, off_grid = gather(turns, order), cast(order < PATHS + 2 * _FLANKED_PATHS, "float32")
     cells = xp.clip(cast(xp.round(turns * delays.period), "int32") + delays.early, 0, delays.size - 1)
-    longer = problem._replace(turns=turns, cells=cells, off_grid=off_grid)
+    longer = problem._replace(turns=turns, cells=cells, steering=delay_phasors(turns, wiener.tones), off_grid=off_grid)
     spectrum, rest = (wiener.uplink_power(longer, x) for x in (problem.uplink, by_port(paths.rest)))
 
     sharp = gather(pad(found_power, turns.shape[-1]), order)

@@ -14,13 +14,14 @@ from csiloop.components import UPSAMPLERS, CsiloopError, Panel, PilotGrid, Upsam
 from csiloop.components.core.arrays import power, to_numpy
 from csiloop.components.factory import NoCheckpointError, method_class
 from csiloop.components.metrics import nmse_db
+from csiloop.components.upsamplers.linear import interpolate
 from csiloop.sim.channels.settings import Deployment
 from csiloop.sim.channels.source import open_channels
 from csiloop.sim.core.seeding import complex_normal
 
 PANEL = Panel(4, 8)
 GRID = PilotGrid(660, 15e3, range(0, 660, 12), range(0, 660, 2))
-ANY_GRID = ["linear", "lmmse", "ul-masking", "ul-wiener", "wiener-net"]
+ANY_GRID = ["linear", "lmmse", "ul-wiener", "wiener-net"]
 
 
 def sounded(panel, grid, users=3, antennas=1, seed=0):
@@ -198,7 +199,9 @@ def test_any_system_is_served_or_refused(name, system, antennas, one_sounds, sca
     truth, pilots, uplink = sounded(panel, grid, users=2, antennas=antennas)
     estimate = upsampler.estimate(scale * pilots, uplink[:, :1] if one_sounds else uplink, noise * scale**2, noise)
     assert estimate.shape == truth.shape
-    assert nmse_db(estimate / scale, truth) < (10 if name == "ul-masking" else 3)
+    error_db, linear_db = (nmse_db(x, truth) for x in (estimate / scale, interpolate(pilots, grid)))
+    # The paper's methods have an error floor. An estimate of zeros would score 0 dB.
+    assert error_db < (linear_db + 2 if name in ANY_GRID else max(linear_db + 3, -2))
 
 
 @pytest.mark.parametrize(
