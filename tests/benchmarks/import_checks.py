@@ -176,8 +176,8 @@ def faults(rng, draws):
                 while len(found) < draws:
                     draw = Draw(rng, users, kinds, (300, 624))
                     if (name := attempt(draw)) != "no fault":
-                        found.append(name == fault.split()[0])
-                        if not found[-1] and (name or (users > 1 and kinds != KINDS)):
+                        found.append(bool(name))
+                        if name != fault.split()[0] and (name or (users > 1 and kinds != KINDS)):
                             print(f"  {fault} gave {name}: {draw}", file=sys.stderr)
                 shares.append(np.mean(found))
         print(f"{fault:<28}" + "".join(f"{share:6.0%}" for share in shares), flush=True)

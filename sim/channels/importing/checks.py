@@ -12,11 +12,15 @@ from functools import cached_property
 import numpy as np
 
 from csiloop.components import CsiloopError
-from csiloop.components.core.arrays import adjoint, phasor, power
+from csiloop.components.core.arrays import adjoint, power
 
-from .links import RawLink, port_numbers
+from . import measures
+from .links import RawLink, port_numbers, single_precision
+from .measures import neighbour_correlation
 from .options import PORT_ORDER, as_flags
-from .profiles import guard_width, signed_profile, subcarrier_power, used_band
+
+# A first path this late, or an uplink this far off, is more than a timing error.
+_LATE_S = 400e-9
 
 
 @dataclass
@@ -38,7 +42,13 @@ class Sample:
 
     @cached_property
     def profile(self) -> tuple[np.ndarray, np.ndarray]:
-        return signed_profile(self.band)
+        return measures.signed_profile(self.band)
+
+    @cached_property
+    def early_and_late(self) -> tuple[float, float]:
+        """The shares of the power that arrive clearly before and clearly after zero delay."""
+        taps, profile = self.profile
+        return profile[:, taps < -2].sum(axis=1).mean(), profile[:, taps > 2].sum(axis=1).mean()
 
     @cached_property
     def covariance(self) -> np.ndarray:
@@ -46,10 +56,22 @@ class Sample:
         return (self.band @ adjoint(self.band)).sum(axis=1) / self.band[0, :, 0].size
 
     @cached_property
-    def is_sampled_band(self) -> bool:
-        """Whether this is a response with subcarriers close enough for its delays to be seen."""
-        is_band = self.link.delays is None and self.link.options.content == "band"
-        return is_band and self.band.shape[-1] >= 12 and bool(np.median(np.abs(_neighbours(self.band))) > 0.5)
+    def directions(self) -> np.ndarray:
+        return measures.directions(self.covariance, self.link.options.panel)
+
+    @property
+    def is_band(self) -> bool:
+        """Whether the file holds a whole band, as a response or as taps."""
+        return self.link.delays is None and self.link.options.content == "band"
+
+    @cached_property
+    def shows_delays(self) -> bool:
+        """Whether it holds a band with subcarriers close enough for its delays to be seen."""
+        return self.is_band and self.band.shape[-1] >= 12 and _smoothness(self.band) > 0.5
+
+    @property
+    def axes_flag(self) -> str:
+        return "--uplink-axes" if self.downlink else "--axes"
 
     @property
     def tap_s(self) -> float:
@@ -61,11 +83,13 @@ class Sample:
 
 
 def offset(sample: Sample) -> str | None:
+    """Real and imaginary parts are as often negative as positive."""
     parts = np.stack([sample.stored.real, sample.stored.imag], axis=1).reshape(len(sample.stored), 2, -1)
     centres, above = np.median(parts, axis=2), (parts > 0).mean(axis=2)
     one_sided = ((above > 0.9) | ((parts < 0).mean(axis=2) > 0.9)).all(axis=1)
     # A line of sight at broadside is one-sided too, but its real and imaginary parts agree only by chance.
-    agree = np.ptp(centres, axis=1) < (0.25 if len(parts) >= 8 else 0.03) * np.abs(centres).max(axis=1)
+    is_likely = len(parts) >= 8 or (parts.min() >= 0 and parts.max() <= 1 and abs(centres.mean() - 0.5) < 0.1)
+    agree = np.ptp(centres, axis=1) < (0.25 if is_likely else 0.03) * np.abs(centres).max(axis=1)
     if np.mean(one_sided & agree) <= 0.5:
         return None
     centre = np.median(centres) + sample.link.options.offset
@@ -76,6 +100,7 @@ def offset(sample: Sample) -> str | None:
 
 
 def real_gains(sample: Sample) -> str | None:
+    """The gains of an array have phases."""
     if sample.link.delays is None or sample.link.values.variable.kind == "complex" or sample.stored.imag.any():
         return None
     gains = sample.stored.real[sample.stored != 0]
@@ -85,7 +110,8 @@ def real_gains(sample: Sample) -> str | None:
 
 
 def eigenvectors(sample: Sample) -> str | None:
-    if not sample.link.values.has("subcarrier") or sample.link.options.content != "band" or sample.downlink:
+    """A channel's power varies over the band."""
+    if not (sample.is_band and sample.link.values.has("subcarrier")) or sample.downlink:
         return None
     magnitudes = np.abs(sample.stored / max(1, np.abs(sample.stored).max()))
     # A flat channel at that scale has unit vectors too, but the same ones on every subcarrier.
@@ -96,78 +122,65 @@ def eigenvectors(sample: Sample) -> str | None:
 
 def axes(sample: Sample) -> str | None:
     """Users are unrelated to each other, and a band changes more over its width than they do."""
-    values, advice = sample.link.values, "--uplink-axes" if sample.downlink else "--axes"
-    if values.has("delay") and sample.stored.shape[-1] >= 24 and sample.link.options.content == "band":
-        powers = subcarrier_power(_unit(sample.stored))
-        if np.median(np.abs(_neighbours(_unit(sample.stored)))) > 0.8 and np.quantile(powers, 0.25) > 0.3:
-            return f"the delay axis is smooth and evenly filled, as subcarriers are; check {advice}"
-    if len(sample.band) < 12 or sample.link.delays:
+    flag = sample.axes_flag
+    if sample.is_band and sample.link.values.has("delay") and sample.stored.shape[-1] >= 24:
+        taps = single_precision(sample.stored)
+        if _smoothness(taps) > 0.8 and np.quantile(measures.subcarrier_power(taps), 0.25) > 0.3:
+            return f"the delay axis is smooth and evenly filled, as subcarriers are; check {flag}"
+    if len(sample.band) < 12 or not sample.is_band:
         return None
-    flat, (taps, profile) = sample.band.reshape(len(sample.band), -1), sample.profile
-    likeness = np.median((flat[1:] * flat[:-1].conj()).mean(axis=1).real)
-    early, late = (profile[:, side].sum(axis=1).mean() for side in (taps < -2, taps > 2))
-    if likeness > 0.75 and late < max(0.01, 3 * early):
+    flat, (early, late) = sample.band.reshape(len(sample.band), -1), sample.early_and_late
+    if np.median(np.vecdot(flat[:-1], flat[1:]).real) > 0.75 * flat.shape[1] and late < max(0.01, 3 * early):
         cause = "neighbouring users are nearly equal, as subcarriers or snapshots are, and the band shows no delays"
-        return f"{cause}; check {advice}, as in {advice} subcarrier,time,rx,port for MATLAB's resource grid"
+        return f"{cause}; check {flag}, as in {flag} subcarrier,time,rx,port for MATLAB's resource grid"
     return None
 
 
 def paths(sample: Sample) -> str | None:
     """Neighbouring subcarriers are alike. White noise passes, since it is nothing else in disguise."""
     link, name, users, count = sample.link, sample.link.name, len(sample.band), sample.band.shape[-1]
-    if not link.values.has("subcarrier") or link.options.content != "band":
+    if not (sample.is_band and link.values.has("subcarrier")):
         return None
     powers = power(sample.band).mean(axis=(1, 2), keepdims=True)
     chance = min(0.6, 0.1 + 1.5 / np.sqrt(users * (count - 1)))
     # Weak paths show best with all entries weighted alike, and taps with the weights of their powers.
-    likenesses = _neighbours(sample.band / np.sqrt(np.maximum(powers, 1e-30))), _neighbours(sample.band)
+    likenesses = map(neighbour_correlation, (sample.band / np.sqrt(np.maximum(powers, 1e-30)), sample.band))
     unrelated = (abs(each.mean()) < chance and np.median(np.abs(each)) < 0.4 + 1 / count for each in likenesses)
     is_comb = not (powers[..., ::2].any() and powers[..., 1::2].any())
     if is_comb or not any(unrelated):
         return None
     antennas = sample.band[0, ..., 0].size
     uneven = np.median(np.std(np.log(np.maximum(powers, 1e-3)), axis=-1)) > 0.3 + 1.5 / np.sqrt(antennas)
-    steered = np.median(np.abs(_neighbours(sample.band.swapaxes(2, 3)))) > 0.2 + 2 / np.sqrt(antennas * count)
+    steered = _smoothness(sample.band.swapaxes(2, 3)) > 0.2 + 2 / np.sqrt(antennas * count)
     if not (uneven or steered or f"{name}_delays" in sample.hints):
         return None
-    flag, named = "--uplink-axes" if sample.downlink else "--axes", ",".join(axis.name for axis in link.values.axes)
+    named = ",".join(axis.name for axis in link.values.axes).replace("subcarrier", "path")
     return (
-        f"neighbouring entries are unrelated, as paths are; give {flag} {named.replace('subcarrier', 'path')}"
+        f"neighbouring entries are unrelated, as paths are; give {sample.axes_flag} {named}"
         f" {sample.hint(**{f'{name}_delays': 'VARIABLE'})}, or for taps call that axis delay"
     )
 
 
 def fft_order(sample: Sample) -> str | None:
     """A band is smooth from end to end. Its only jump is from the last subcarrier round to the first."""
-    link, (band, nulls), count = sample.link, used_band(sample.band), sample.band.shape[-1]
-    if link.delays or link.options.content != "band":
+    link, count, is_taps = sample.link, sample.band.shape[-1], sample.link.values.has("delay")
+    if not sample.is_band:
         return None
-    is_taps, powers = link.values.has("delay"), np.fft.fftshift(subcarrier_power(sample.band))
-    place = count // 2 if min(guard_width(powers), guard_width(powers[::-1])) > 1 else None
+    powers = np.fft.fftshift(measures.subcarrier_power(sample.band))
+    in_middle = min(measures.guard_width(powers), measures.guard_width(powers[::-1])) > 1
     if is_taps and not link.fft_order:
         # The skirts of a baseband tap alternate in sign, however weak they are.
-        signs = np.sign(_unit(sample.stored))
-        if _neighbours(signs).real.mean() < -0.2 - 2.5 / np.sqrt(np.count_nonzero(signs.any(axis=(1, 2)))):
-            place = count // 2
-    if place is None and sample.is_sampled_band:
-        # A common delay turns each subcarrier by the same angle, which is no jump.
-        turn = phasor(np.angle(_neighbours(sample.band)))[:, None, None, None]
-        steps = power(np.roll(sample.band, -1, -1) - turn * sample.band).mean(axis=(0, 1, 2))
-        # The steps into and out of an empty subcarrier are left to the check for guards.
-        empty = np.isin(np.arange(count), np.delete(np.arange(count)[band], nulls), invert=True)
-        steps[empty | np.roll(empty, -1)] = np.median(steps)
-        # A few taps smear a jump over several subcarriers.
-        smear = int(np.ceil(3 * count / link.values.shape[4])) if is_taps else 0
-        top = int(steps.argmax())
-        others = np.roll(steps, -top)[smear + 1 : count - smear]
-        stands_out = len(others) > count / 2 and steps[top] > max(1.5 * others.max(), others.mean() + 6 * others.std())
-        in_middle = abs(top + 1 - count / 2) <= 1 + smear / 3
-        if stands_out and steps[top] > 1e-6 and (in_middle or not (is_taps or top == count - 1)):
-            place = count // 2 if in_middle else top + 1
-    if place is None:
+        signs = np.sign(single_precision(sample.stored))
+        chance = 2.5 / np.sqrt(np.count_nonzero(signs.any(axis=(1, 2))))
+        in_middle |= neighbour_correlation(signs).real.mean() < -0.2 - chance
+    # A few taps smear a jump over several subcarriers.
+    smear = int(np.ceil(3 * count / link.values.shape[4])) if is_taps else 0
+    if not in_middle and sample.shows_delays and (place := measures.jump(sample.band, smear)):
+        in_middle = abs(place - count / 2) <= 1 + smear / 3
+        if not (in_middle or is_taps):
+            return f"the band jumps at subcarrier {place} of {count}; save the subcarriers in ascending order"
+    if not in_middle:
         return None
-    if place != count // 2:
-        return f"the band jumps at subcarrier {place} of {count}; save the subcarriers in ascending order"
     flag = "--uplink-fft-order" if sample.downlink else "--centered" if is_taps else "--fft-order"
     if link.fft_order:
         undo = f"give --no-{flag[2:]}" if sample.downlink else f"leave out {flag}"
@@ -177,10 +190,11 @@ def fft_order(sample: Sample) -> str | None:
 
 
 def guards(sample: Sample) -> str | None:
-    if sample.link.delays or sample.link.options.content != "band":
+    """Every subcarrier that is scored holds a channel."""
+    if not sample.is_band:
         return None
     imported = sample.band[..., : sample.width]
-    (band, nulls), powers = used_band(imported), subcarrier_power(imported)
+    (band, nulls), powers = measures.used_band(imported), measures.subcarrier_power(imported)
     if (empty := np.sum(powers[band] < 1e-12)) > len(nulls) and sample.link.values.has("subcarrier"):
         return f"{empty} subcarriers inside the band are empty; save only those in use, with --uplink-step for a comb"
     if band != slice(0, len(powers)):
@@ -198,25 +212,24 @@ def real_parts(sample: Sample) -> str | None:
     # Two unrelated real parts fade apart, which only many users average out. An early uplink is somewhat symmetric.
     limit = 0.86 if len(late) >= 8 and not sample.downlink else 0.995
     mirrored = late.sum() > 0.02 * len(late) and np.sqrt(late * early).sum() > limit * (late + early).sum() / 2
-    if sample.is_sampled_band and mirrored and np.median(np.abs(_neighbours(sample.band))) > 0.7:
-        return (
-            f"each path has a twin at minus its delay, as in real data; check --axes, or give --{sample.link.name}-imag"
-        )
+    if sample.shows_delays and mirrored and _smoothness(sample.band) > 0.7:
+        cause = "each path has a twin at minus its delay, as in real data"
+        return f"{cause}; check {sample.axes_flag}, or give --{sample.link.name}-imag"
     return None
 
 
 def negative_delays(sample: Sample) -> str | None:
-    """An uplink may well be early, so only a downlink is held to this."""
-    if sample.downlink or not sample.is_sampled_band:
+    """A downlink's paths arrive after zero delay. An uplink may well be early."""
+    if sample.downlink or not sample.shows_delays:
         return None
-    taps, profile = sample.profile
-    early, late = (profile[:, side].sum(axis=1).mean() for side in (taps < -2, taps > 2))
+    (taps, profile), (early, late) = sample.profile, sample.early_and_late
     # Echoes follow the strongest path. With the opposite sign they come before it.
     lag = (taps - taps[profile.argmax(axis=1), None] + len(taps) // 2) % len(taps) - len(taps) // 2
     before, after = ((profile * side).sum(axis=1).mean() for side in (lag < -2, lag > 2))
-    if early <= max(0.02, 3 * late) or (sample.link.options.align_delays and before <= max(0.02, 2 * after)):
+    least = 0.004 if len(taps) >= 48 else 0.02
+    if early <= 3 * late + least or (sample.link.options.align_delays and before <= 2 * after + least):
         return None
-    if after > max(0.02, 2 * before):
+    if after > 2 * before + least:
         return "the paths arrive before zero delay; give --align-delays"
     undo = "leave out" if sample.link.conjugated else "give"
     return f"the paths arrive before zero delay; {undo} --conjugate, or if they are only early --align-delays"
@@ -225,7 +238,7 @@ def negative_delays(sample: Sample) -> str | None:
 def late(sample: Sample) -> str | None:
     """A UE synchronises to its first path, so a time of flight would count against every interpolator."""
     link, first_s = sample.link, np.median(sample.first_s)
-    if sample.downlink or link.options.align_delays or not (link.delays or sample.is_sampled_band):
+    if sample.downlink or link.options.align_delays or not (link.delays or sample.shows_delays):
         return None
     if link.delays:
         # A few paths with random delays start late by about their own spread.
@@ -235,10 +248,9 @@ def late(sample: Sample) -> str | None:
     else:
         # The filter that makes baseband taps has a lag of its own.
         limit_s = _LATE_S + sample.tap_s * ((16 if link.options.centered else 2) if link.values.has("delay") else 0.5)
+    advice = ", and for baseband taps --centered" if link.values.has("delay") and not link.fft_order else ""
     if first_s > limit_s:
-        return f"the first path typically arrives {1e9 * first_s:,.0f} ns late; give --align-delays" + (
-            ", and for baseband taps --centered" if link.values.has("delay") and not link.fft_order else ""
-        )
+        return f"the first path typically arrives {1e9 * first_s:,.0f} ns late; give --align-delays{advice}"
     return None
 
 
@@ -248,15 +260,9 @@ def port_order(sample: Sample) -> str | None:
     if link.values.has("angle") or link.options.content == "precoders":
         return None
     stored_as = np.argsort(port_numbers(panel, link.port_order).ravel())
-
-    def regularity(order: tuple[str, ...]) -> np.ndarray:
-        ports, regular, total = stored_as[port_numbers(panel, order)], np.zeros(len(sample.band)), 1e-30
-        for line in (np.moveaxis(ports, axis, 0) for axis in (1, 2) if ports.shape[axis] > 2):
-            products = sample.covariance[:, line[1:].ravel(), line[:-1].ravel()]
-            regular, total = regular + power(products.mean(axis=1)), total + power(products).mean(axis=1)
-        return regular / total
-
-    orders = {order: regularity(order) for order in (("column", "row", "pol"), *itertools.permutations(PORT_ORDER))}
+    # QuaDRiGa's order comes first, to be named first among equals.
+    tried = ("column", "row", "pol"), *itertools.permutations(PORT_ORDER)
+    orders = {order: measures.regularity(sample.covariance, stored_as[port_numbers(panel, order)]) for order in tried}
     best = max(orders.values(), key=np.mean)
     if best.mean() > 0.6 + 0.3 / len(best) and _exceeds(
         best - orders[link.port_order], 0.08 * max(1, np.sqrt(8 / len(best)))
@@ -277,10 +283,11 @@ def conjugated_uplink(sample: Sample) -> str | None:
     """Both links of a user leave the panel in the same directions, and a conjugate mirrors them."""
     if not sample.downlink:
         return None
-    down, up = _directions(sample.downlink), _directions(sample)
+    down, up = sample.downlink.directions, sample.directions
     same, mirrored = (down * up.conj()).sum(axis=1).real, (down * up).sum(axis=1).real
     # Delays tell even where the array is not calibrated.
-    alike, reverse = (np.diag(_delay_likeness(sample, mirror)) for mirror in (False, True))
+    comb = sample.downlink.band[..., :: sample.link.step]
+    alike, reverse = (np.diag(measures.delay_likeness(comb, band)) for band in (sample.band, sample.band.conj()))
     by_direction, by_delay = mirrored - same, 5 * (reverse - alike) * (reverse.mean() > 0.85)
     # Likeness that chance could give does not count against the data.
     if mirrored.mean() < np.clip(2.5 / np.sqrt(max(1, up.shape[1])), 0.25, 0.85):
@@ -296,12 +303,15 @@ def other_users(sample: Sample) -> str | None:
     """An uplink is more like its own downlink than like others, in its directions or at least in its delays."""
     if not sample.downlink or len(sample.band) < 8:
         return None
-    up = _directions(sample)
-    likeness, chance = (_directions(sample.downlink) @ adjoint(up)).real, 3.8 / np.sqrt(max(1, up.shape[1]))
+    likeness, many = (sample.downlink.directions @ adjoint(sample.directions)).real, len(sample.band) >= 24
+    own, best = np.diag(likeness).mean(), likeness.max(axis=0).mean()
     # The uplinks of an uncalibrated array are like no downlink at all, which says nothing about whose they are.
-    own, best, many = np.diag(likeness).mean(), likeness.max(axis=0).mean(), len(likeness) >= 24
-    wins = max(_wins(likeness), _wins(_delay_likeness(sample, False)))
-    if own < max(0.28, 0.45 * best * many) and best > max(chance, own + 0.33, 0.4 if many else 0.7) and wins < 0.66:
+    is_calibrated = best > max(2.3 / np.sqrt(max(1, sample.directions.shape[1])), 0.4 if many else 0.7)
+    by_delay = measures.delay_likeness(sample.downlink.band[..., :: sample.link.step], sample.band)
+    wins = max(_wins(likeness), _wins(by_delay))
+    # A narrow band shows one fading pattern more than it shows directions.
+    by_chance = wins < (0.65 if sample.band.shape[-1] > 100 else 0.57)
+    if is_calibrated and by_chance and own < min(best - 0.33, max(0.28, 0.45 * best * many)):
         return "the uplink seems to be of other users than the downlink; check --uplink and --uplink-axes"
     return None
 
@@ -309,7 +319,7 @@ def other_users(sample: Sample) -> str | None:
 def uplink_timing(sample: Sample) -> str | None:
     """Timing advance keeps the links within a few hundred ns of each other."""
     down = sample.downlink
-    if not down or not all(each.link.delays or each.is_sampled_band for each in (down, sample)):
+    if not down or not all(each.link.delays or each.shows_delays for each in (down, sample)):
         return None
     gap_s, limit_s = np.median(sample.first_s - down.first_s), _LATE_S + max(sample.tap_s, down.tap_s)
     # A weak first path can fade on one link, so the strongest must have moved too.
@@ -329,7 +339,6 @@ _CHECKS: tuple[Callable[[Sample], str | None], ...] = (
 CHECKS = {check.__name__.replace("_", "-"): check for check in _CHECKS}
 # Frozen snapshots are looked for in all users, while they are screened.
 ACCEPTABLE = (*CHECKS, "frozen")
-_LATE_S = 400e-9
 
 
 def run_checks(samples: list[Sample]) -> None:
@@ -343,46 +352,14 @@ def stop(name: str, fault: str) -> CsiloopError:
     return CsiloopError(f"{fault} (if the data really is so: --accept {name})")
 
 
-def _unit(values: np.ndarray) -> np.ndarray:
-    return values / np.abs(values).max(axis=(1, 2, 3), keepdims=True)
-
-
-def _neighbours(values: np.ndarray) -> np.ndarray:
-    """The complex correlation of neighbours along the last axis: [user, a, b, n] -> [user]."""
-    products = (values[..., 1:] * values[..., :-1].conj()).sum(axis=(1, 2, 3))
-    return (
-        products
-        / np.maximum(power(values[..., 1:]).sum(axis=(1, 2, 3)) + power(values[..., :-1]).sum(axis=(1, 2, 3)), 1e-30)
-        * 2
-    )
+def _smoothness(values: np.ndarray) -> float:
+    """How alike neighbours along the last axis are for a typical user, from 0 to 1."""
+    return float(np.median(np.abs(neighbour_correlation(values))))
 
 
 def _exceeds(values: np.ndarray, limit: float) -> bool:
     """Whether the mean of the users' values is above `limit`, and most of them agree with its sign."""
     return bool(values.mean() > limit and np.mean(values > 0) > 0.6)
-
-
-def _directions(sample: Sample) -> np.ndarray:
-    """The covariance of ports up to three columns or rows apart, at unit norm, [user, pair].
-
-    Over longer distances the two carriers would steer apart.
-    """
-    panel = sample.link.options.panel
-    pol, column, row = np.indices((panel.polarizations, panel.columns, panel.rows)).reshape(3, -1, 1)
-    near = (pol == pol.T) & (np.abs(column - column.T) <= 3) & (np.abs(row - row.T) <= 3)
-    pairs = sample.covariance[:, np.triu(near, 1)]
-    return pairs / np.maximum(np.linalg.norm(pairs, axis=1, keepdims=True), 1e-30)
-
-
-def _delay_likeness(uplink: Sample, mirror: bool) -> np.ndarray:
-    """How alike the links' delay profiles are at their best offset, up to 1: [downlink's user, uplink's user]."""
-    assert uplink.downlink
-    # The part of each profile's autocorrelation at the same distance in Hz is comparable.
-    step = round(uplink.link.spacing_hz / uplink.downlink.link.spacing_hz)
-    bands = uplink.downlink.band[..., ::step], uplink.band.conj() if mirror else uplink.band
-    count = min(512, *(band.shape[-1] for band in bands))
-    down, up = (np.fft.rfft(np.sqrt(signed_profile(band[..., :count])[1])).astype(np.complex64) for band in bands)
-    return np.fft.irfft(down[:, None] * up.conj(), 4 * count).max(axis=-1) * 4
 
 
 def _wins(likeness: np.ndarray) -> float:

@@ -6,6 +6,7 @@ a charge if nobody is known to use it. Every order within a margin of the cheape
 
 import itertools
 import math
+import re
 
 import numpy as np
 
@@ -17,13 +18,25 @@ from .options import PRESETS
 from .variables import Variable, join_parts
 
 _MARGIN, _UNUSUAL, _NEVER = 3, 2, 99
-_WINDOW, _ENTRIES = 64, 2**22
+_WINDOW, _ENTRIES = 64, 2**20
 # Orders in common use, where n is a subcarrier, delay or path axis. Real data may add reim last or second.
 _USUAL = (
     *("user,time,rx,port,n", "user,rx,port,n", "user,port,n", "rx,port,n", "port,n", "n,port", "rx,port,n,user"),
     *("n,time,rx,port", "n,time,rx,port,user", "user,n,rx,port", "rx,port,n,time", "rx,port,n,time,user"),
     "user,rx,port,n,time",
 )
+# The cost of a name for each trait that an axis has. `_traits` describes them.
+_PANEL = {"odd panel": 2.5, "huge": 1.5, "very smooth": 2}
+_COSTS: dict[str, dict[str, float]] = {
+    "user": {"alike": 2, "steady": 4},
+    "time": {"restless": 2, "strangers": 3, "long": 1.5, "uneven": 1},
+    "rx": {"strangers": 3, "odd UE": 1.5, "no UE": _NEVER, "very steady": 1, "uneven": 1},
+    "port": _PANEL | {"strangers": 3, "uneven": 2, "named beams": 3},
+    "angle": _PANEL | {"any": 4, "strangers": 2, "uneven": -3, "named beams": -3},
+    "subcarrier": {"any": 3, "smooth": -3, "uneven": 2, "short": 2, "tiny": 2, "odd band": 0.5, "named taps": 2},
+    "delay": {"any": 5, "uneven": -3, "smooth": 2, "tiny": 2, "named taps": -2},
+    "path": {"very smooth": 3},
+}
 SIONNA_ORDERS = {
     axes: preset for preset in ("sionna", "sionna-response") for axes in PRESETS[preset]["uplink_axes"].split("|")
 }
@@ -74,46 +87,40 @@ def _costs(values: np.ndarray, axis: int, size: int, label: str) -> dict[str, fl
     """The cost of each name that this axis can have."""
     if size == 1:
         return {"_": 0}
-    values = np.moveaxis(values, axis, 0)
-    phases = (values / np.maximum(np.abs(values), 1e-300)).astype(np.complex64)
+    traits = _traits(np.moveaxis(values, axis, 0), size, label)
+    costs = {name: sum(cost * traits[trait] for trait, cost in each.items()) for name, each in _COSTS.items()}
+    return {name: cost for name, cost in costs.items() if cost < _NEVER}
+
+
+def _traits(values: np.ndarray, size: int, label: str) -> dict[str, float]:
+    """How far the first axis of a sample has each trait, from 0 to 1. `size` is its length in the variable."""
+    phases = np.sign(values).astype(np.complex64)
     products = phases[1:] * phases[:-1].conj()
-    # Subcarriers and snapshots change little from one to the next.
-    smooth = products.sum() / max(1, np.count_nonzero(products))
-    # Taps, paths and beams differ in strength, as users do through their path loss.
+    step = products.sum() / max(1, np.count_nonzero(products))
     powers = power(values).reshape(len(values), -1)
     powers = powers[:, powers.any(axis=0)]
     uneven = _ramp(np.mean(np.median(powers, axis=0) / powers.mean(axis=0)), 0.5, 0.25) if powers.size else 0
-    # Only from one user to the next do the directions and the delays change.
     strangers = _ramp(_kinship(phases), 0.8, 0.55)
-    is_smooth, is_round = _ramp(abs(smooth) * (smooth.real > 0), 0.3, 0.7), size % 12 == 0 or size.bit_count() == 1
-    is_panel = size <= 1024 and (size.bit_count() == 1 or (size % 3 == 0 and (size // 3).bit_count() == 1))
-    panel = (
-        (0 if is_panel and size >= 8 else 1 if size == 4 else 2.5)
-        + 1.5 * (size > 256)
-        + 2 * _ramp(abs(smooth), 0.8, 0.95)
-    )
-    costs = {
-        "user": 2 * (1 - strangers) * (1 - uneven) + 4 * _ramp(smooth.real, 0.4, 0.8),
-        "time": 2 * _ramp(smooth.real, 0.4, 0.1) + 3 * strangers + 1.5 * (size > 32) + uneven,
-        "rx": 3 * strangers + 1.5 * (size not in (2, 4)) + _ramp(smooth.real, 0.6, 0.9) + uneven
-        if size <= 8
-        else _NEVER,
-        "port": panel + 3 * strangers + 2 * uneven + 3 * ("ang" in label or "beam" in label),
-        "angle": panel + 2 * strangers + 4 - 3 * uneven - 3 * ("ang" in label or "beam" in label),
-        "subcarrier": 3 * (1 - is_smooth)
-        + 2 * uneven
-        + 2 * (size < 48)
-        + 2 * (size < 12)
-        + 0.5 * (not is_round)
-        + 3 * ("delay" in label),
-        "delay": 5
-        - 3 * uneven
-        + 2 * is_smooth
-        + 2 * (size < 12)
-        - 2 * any(word in label for word in ("delay", "tap", "time", "cir")),
-        "path": 0,
+    is_panel = size >= 8 and (size // 3 if size % 3 == 0 else size).bit_count() == 1
+    return {
+        "any": 1,
+        # Subcarriers turn by a small common angle from one to the next, and snapshots hardly at all.
+        "smooth": _ramp(abs(step) * (step.real > 0), 0.3, 0.7),
+        "very smooth": _ramp(abs(step), 0.8, 0.95),
+        "steady": _ramp(step.real, 0.4, 0.8),
+        "very steady": _ramp(step.real, 0.6, 0.9),
+        "restless": _ramp(step.real, 0.4, 0.1),
+        # Taps, paths and beams differ in strength, as users do through their path loss.
+        "uneven": uneven,
+        # Only from one user to the next do the directions and the delays change.
+        "strangers": strangers,
+        "alike": (1 - strangers) * (1 - uneven),
+        **{"tiny": size < 12, "short": size < 48, "long": size > 32, "huge": size > 256},
+        **{"odd UE": size not in (2, 4), "no UE": size > 8, "odd panel": 0.4 if size == 4 else not is_panel},
+        "odd band": size % 12 > 0 and size.bit_count() > 1,
+        "named beams": bool(re.search("ang|beam", label)),
+        "named taps": bool(re.search("delay|tap|time|cir", label)),
     }
-    return {name: cost for name, cost in costs.items() if cost < _NEVER}
 
 
 def _path_cost(text: str, gains: Variable, delays: Variable | None) -> float:

@@ -11,8 +11,8 @@ from csiloop.components.core.transforms import from_beams
 from ..base import Link
 from ..paths import Paths
 from .axes import LAST_AXES, Layout
+from .measures import first_arrival_s, used_band
 from .options import PORT_ORDER, ImportOptions
-from .profiles import first_arrival_s, used_band
 
 _SECONDS = {"s": 1, "us": 1e-6, "ns": 1e-9}
 

@@ -70,7 +70,8 @@ def describe_file(source: Source) -> str:
     advice = "Try this, with the capitals filled in:" if "panel" in candidates[0] else "Try this:"
     if len(candidates) > 1:
         shown = f"the {_MOST_SHOWN} likeliest of {len(candidates)}" if len(candidates) > _MOST_SHOWN else "the"
-        advice = f"The axes are ambiguous. Choose among {shown} candidates, and fill in the capitals:"
+        what = "variable and its axes" if len({options["downlink"] for options in candidates}) > 1 else "axes"
+        advice = f"The {what} are ambiguous. Choose among {shown} candidates, and fill in the capitals:"
     return "\n".join([*lines, "", advice, *commands])
 
 
@@ -123,11 +124,12 @@ def _candidates(variables: Variables) -> list[Options]:
             filter(is_uplink, names), key=lambda name: _outline(variables, name) != _outline(variables, downlink)
         )
         ups = _readings("uplink", uplinks[0], variables) if uplinks else []
-        for down, sizes in _readings("downlink", downlink, variables):
+        downs, pairs = _readings("downlink", downlink, variables), []
+        for down, sizes in downs:
             # The uplink has the same users and ports, and most likely the same axes.
             fitting = [up for up, up_sizes in ups if up_sizes == sizes]
-            for up in [up for up in fitting if up["axes"] == down["axes"]] or fitting or [{}] * (not ups):
-                candidates.append(_command(down, up))
+            pairs += [(down, up) for up in [up for up in fitting if up["axes"] == down["axes"]] or fitting]
+        candidates += [_command(*pair) for pair in pairs or [(down, {}) for down, _ in downs]]
     return candidates
 
 

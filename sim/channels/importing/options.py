@@ -63,7 +63,7 @@ def _port_order(value: Any) -> tuple[str, ...]:
 
 
 def _names(value: Any) -> tuple[str, ...]:
-    text = value if isinstance(value, str) else ",".join(value)
+    text = ",".join(map(str, value)) if isinstance(value, list | tuple | set) else str(value)
     return tuple(text.lower().replace("_", "-").replace(",", " ").split())
 
 

@@ -89,7 +89,7 @@ def series_name(name: str) -> str:
 
 
 def channel_names(variables: Variables) -> list[str]:
-    """The variables that may hold a channel: complex ones first, then by falling size."""
+    """The variables that may hold a channel: those with both parts first, then by falling size."""
 
     variables = unnumbered(variables)
     parts = {part for name in variables for part in second_part(name, variables).values()}
@@ -99,8 +99,10 @@ def channel_names(variables: Variables) -> list[str]:
             return len(variable.shape) > 2 and 2 in variable.shape and not (name in parts or _names_delays(name))
         return variable.is_numeric and sum(size > 1 for size in variable.shape) >= 2
 
-    names = [name for name, variable in variables.items() if may_be(name, variable)]
-    return sorted(names, key=lambda name: (variables[name].kind != "complex", -math.prod(variables[name].shape)))
+    def rank(name: str) -> tuple[bool, int]:
+        return variables[name].kind == "real" and not second_part(name, variables), -math.prod(variables[name].shape)
+
+    return sorted((name for name, variable in variables.items() if may_be(name, variable)), key=rank)
 
 
 def unnumbered(variables: Variables) -> Variables:

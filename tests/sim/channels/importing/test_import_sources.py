@@ -10,6 +10,7 @@ import scipy.io
 
 from csiloop.components import CsiloopError
 from csiloop.sim import import_channels, import_file, open_channel_file
+from csiloop.sim.core.runtime import load_keras
 
 BASIC = {"axes": "user,rx,port,subcarrier", "panel": "2x4x2", "spacing_khz": 30}
 FORMS = ["mat5", "mat73", "h5", "npz"]
@@ -171,6 +172,33 @@ def test_sionnas_layouts_with_their_uplinks(drop, save, out, suggestions, assert
     for file in (from_arrays, next(suggestions(save("npz", **variables)))):
         assert_holds(file, truth[0])
         assert_holds(file, truth[1], "uplink")
+
+
+def test_sionnas_own_model_in_both_directions(tmp_path, assert_holds):
+    load_keras()
+    from sionna.phy import channel, config
+
+    config.seed = 1
+    gnb, ue = (channel.tr38901.AntennaArray(*size, "dual", "cross", "omni", 2e9) for size in ((2, 4), (1, 1)))
+    down, up = (
+        channel.tr38901.CDL("C", 300e-9, 2e9, ue, gnb, direction)(8, 1, 1e3) for direction in ("downlink", "uplink")
+    )
+    responses = [channel.cir_to_ofdm_channel(channel.subcarrier_frequencies(240, 30e3), *link) for link in (down, up)]
+    truth = responses[0].numpy()[:, 0, :, 0].transpose(0, 3, 1, 2, 4)
+    options = {"panel": "2x4x2", "spacing_khz": 30, "subcarriers": 240}
+    for file in (
+        import_channels(down, up, out=tmp_path / "1.h5", **options),
+        import_channels(*responses, out=tmp_path / "2.h5", preset="sionna-response", **options),
+    ):
+        assert_holds(file, truth)
+        assert_holds(file, responses[1].numpy()[:, 0, :, 0].transpose(0, 3, 2, 1, 4), "uplink")
+
+    taps = channel.cir_to_time_channel(240 * 30e3, *down, l_min=-6, l_max=50)
+    options |= {"axes": "user,_,rx,_,port,time,delay", "out": tmp_path / "3.h5"}
+    with pytest.raises(CsiloopError, match="give --centered"):
+        import_channels(taps, **options)
+    read = import_channels(taps, centered=True, **options)[:].response() * np.exp(2j * np.pi * 6 * np.arange(240) / 240)
+    assert abs(np.vdot(read, truth)) > 0.97 * np.linalg.norm(read) * np.linalg.norm(truth)
 
 
 def test_a_sionna_uplink_with_as_many_antennas_at_both_ends_is_ambiguous(gaussian, out):
