@@ -217,8 +217,7 @@ def suggestions(rng, draws):
 
 if __name__ == "__main__":
     parts = {"clean": clean, "faults": faults, "suggestions": suggestions}
+    draws = int(sys.argv[2]) if len(sys.argv) > 2 else 20
+    seed = int(sys.argv[3]) if len(sys.argv) > 3 else 0
     for part in sys.argv[1:2] or parts:
-        parts[part](
-            np.random.default_rng(int(sys.argv[3]) if len(sys.argv) > 3 else 0),
-            int(sys.argv[2]) if len(sys.argv) > 2 else 25,
-        )
+        parts[part](np.random.default_rng(seed), draws)

@@ -195,6 +195,5 @@ def _complex_values(link: Link, named: dict[str, Named], options: ImportOptions,
         return f"{label} + j·{other}", combine(variable, second, join_parts)
     if not (options.gain_unit and options.phase_unit):
         raise CsiloopError(f"--{link}-phases needs --gain-unit amplitude, power or db, and --phase-unit rad or deg")
-    return f"{label} with phases {other}", combine(
-        variable, second, polar(label, options.gain_unit, options.phase_unit)
-    )
+    join = polar(label, options.gain_unit, options.phase_unit)
+    return f"{label} with phases {other}", combine(variable, second, join)

@@ -20,7 +20,7 @@ from .measures import neighbour_correlation
 from .options import PORT_ORDER, as_flags
 
 # A first path this late, or an uplink this far off, is more than a timing error.
-_LATE_S = 400e-9
+_LATE_S = 500e-9
 
 
 @dataclass
@@ -247,7 +247,8 @@ def late(sample: Sample) -> str | None:
         limit_s = max(_LATE_S, 2 * np.median(spread) * sample.tap_s)
     else:
         # The filter that makes baseband taps has a lag of its own.
-        limit_s = _LATE_S + sample.tap_s * ((16 if link.options.centered else 2) if link.values.has("delay") else 0.5)
+        lag = (16 if link.options.centered else 2) * link.values.has("delay")
+        limit_s = max(_LATE_S, lag * sample.tap_s) + sample.tap_s / 2
     advice = ", and for baseband taps --centered" if link.values.has("delay") and not link.fft_order else ""
     if first_s > limit_s:
         return f"the first path typically arrives {1e9 * first_s:,.0f} ns late; give --align-delays{advice}"
@@ -326,8 +327,8 @@ def uplink_timing(sample: Sample) -> str | None:
     peaks_s = [each.profile[0][each.profile[1].argmax(axis=1)] * each.tap_s for each in (down, sample)]
     moved_s = np.sign(gap_s) * np.median(peaks_s[1] - peaks_s[0])
     if min(abs(gap_s), 1.5 * moved_s) > limit_s and not sample.link.options.align_uplink:
-        side = "after" if gap_s > 0 else "before"
-        return f"the uplink typically starts {1e9 * abs(gap_s):,.0f} ns {side} the downlink; give --align-uplink"
+        side, doubt = ("after", "") if gap_s > 0 else ("before", ", or if it is conjugated --conjugate-uplink")
+        return f"the uplink typically starts {1e9 * abs(gap_s):,.0f} ns {side} the downlink; give --align-uplink{doubt}"
     return None
 
 

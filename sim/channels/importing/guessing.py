@@ -28,8 +28,8 @@ _USUAL = (
 # The cost of a name for each trait that an axis has. `_traits` describes them.
 _PANEL = {"odd panel": 2.5, "huge": 1.5, "very smooth": 2}
 _COSTS: dict[str, dict[str, float]] = {
-    "user": {"alike": 2, "steady": 4},
-    "time": {"restless": 2, "strangers": 3, "long": 1.5, "uneven": 1},
+    "user": {"alike": 2, "steady": 4, "pair": 1.75},
+    "time": {"restless": 2, "strangers": 3, "long": 1.5, "pair": 2, "uneven": 1},
     "rx": {"strangers": 3, "odd UE": 1.5, "no UE": _NEVER, "very steady": 1, "uneven": 1},
     "port": _PANEL | {"strangers": 3, "uneven": 2, "named beams": 3},
     "angle": _PANEL | {"any": 4, "strangers": 2, "uneven": -3, "named beams": -3},
@@ -44,7 +44,7 @@ SIONNA_ORDERS = {
 
 def candidate_axes(label: str, variable: Variable, delays: Variable | None) -> list[str]:
     """The plausible values of `--axes`, the likeliest first. Those with a path axis fit the `delays`."""
-    shape, values, costs = variable.shape, _sample(variable), {}
+    shape, values, costs, charges = variable.shape, _sample(variable), {}, {}
     for reim in [axis for axis, size in enumerate(shape) if size == 2] if variable.kind == "real" else [-1]:
         joined = values if reim < 0 else np.expand_dims(join_parts(*np.moveaxis(values, reim, 0)), reim)
         each = [
@@ -60,10 +60,13 @@ def candidate_axes(label: str, variable: Variable, delays: Variable | None) -> l
                 cost = charge + sum(cost[name] for cost, name in zip(each, names, strict=True))
                 cost += _path_cost(text, variable, delays) if "path" in names else 0
                 cost += _MARGIN * bool(delays and "delay" in names)
-                costs[text] = cost
+                costs[text], charges[text] = cost, charge
     ranked = sorted((text for text, cost in costs.items() if cost < _NEVER), key=costs.__getitem__)
-    # If even the best order fits badly, the data tells less.
-    return [text for text in ranked if costs[text] < costs[ranked[0]] + _MARGIN + min(1.5, costs[ranked[0]] / 2)]
+    if not ranked:
+        return []
+    # If even the best order is unusual or fits badly, the data tells less.
+    margin = _MARGIN + (2 if charges[ranked[0]] else np.clip(costs[ranked[0]] - 2, 0, 2))
+    return [text for text in ranked if costs[text] < costs[ranked[0]] + margin]
 
 
 def _spelling(names: tuple[str, ...], roles: list[str], shape: tuple[int, ...]) -> tuple[str, float]:
@@ -80,7 +83,7 @@ def _spelling(names: tuple[str, ...], roles: list[str], shape: tuple[int, ...]) 
                 for role, each in zip(roles, order, strict=True)
             ):
                 return ",".join(each if name == "_" else name for name, each in zip(names, order, strict=True)), 0
-    return ",".join(names), _UNUSUAL + 1.5 * max(0, roles.count("user") - 1) + (len(names) > 5)
+    return ",".join(names), _UNUSUAL + 1.5 * abs(roles.count("user") - 1) + (len(names) > 5)
 
 
 def _costs(values: np.ndarray, axis: int, size: int, label: str) -> dict[str, float]:
@@ -101,6 +104,8 @@ def _traits(values: np.ndarray, size: int, label: str) -> dict[str, float]:
     powers = powers[:, powers.any(axis=0)]
     uneven = _ramp(np.mean(np.median(powers, axis=0) / powers.mean(axis=0)), 0.5, 0.25) if powers.size else 0
     strangers = _ramp(_kinship(phases), 0.8, 0.55)
+    # One pair of neighbours says little about their kinship.
+    trust = 1 / 3 if size == 2 else 1
     is_panel = size >= 8 and (size // 3 if size % 3 == 0 else size).bit_count() == 1
     return {
         "any": 1,
@@ -113,9 +118,9 @@ def _traits(values: np.ndarray, size: int, label: str) -> dict[str, float]:
         # Taps, paths and beams differ in strength, as users do through their path loss.
         "uneven": uneven,
         # Only from one user to the next do the directions and the delays change.
-        "strangers": strangers,
-        "alike": (1 - strangers) * (1 - uneven),
-        **{"tiny": size < 12, "short": size < 48, "long": size > 32, "huge": size > 256},
+        "strangers": strangers * trust,
+        "alike": (1 - strangers) * (1 - uneven) * trust,
+        **{"pair": size == 2, "tiny": size < 12, "short": size < 48, "long": size > 16, "huge": size > 256},
         **{"odd UE": size not in (2, 4), "no UE": size > 8, "odd panel": 0.4 if size == 4 else not is_panel},
         "odd band": size % 12 > 0 and size.bit_count() > 1,
         "named beams": bool(re.search("ang|beam", label)),

@@ -126,9 +126,11 @@ def _candidates(variables: Variables) -> list[Options]:
         ups = _readings("uplink", uplinks[0], variables) if uplinks else []
         downs, pairs = _readings("downlink", downlink, variables), []
         for down, sizes in downs:
-            # The uplink has the same users and ports, and most likely the same axes.
+            # The uplink has the same users and ports, and if it has the same shape, the same axes.
             fitting = [up for up, up_sizes in ups if up_sizes == sizes]
-            pairs += [(down, up) for up in [up for up in fitting if up["axes"] == down["axes"]] or fitting]
+            alike = [up for up in fitting if up["axes"] == down["axes"]]
+            is_twin = fitting and variables[uplinks[0]].shape == variables[downlink].shape
+            pairs += [(down, up) for up in alike or ([fitting[0] | {"axes": down["axes"]}] if is_twin else fitting)]
         candidates += [_command(*pair) for pair in pairs or [(down, {}) for down, _ in downs]]
     return candidates
 

@@ -84,10 +84,15 @@ def first_arrival_s(response: np.ndarray, spacing_hz: float) -> np.ndarray:
     noise = np.quantile(profile, 0.25, axis=1, keepdims=True) * (2 + 40 / antennas)
     is_peak = (before[:, :-1] >= before[:, 1:]) & (before[:, :-1] >= np.clip(noise, 0.01 * peak, 0.25 * peak))
     first = is_peak.argmax(axis=1)[:, None]
-    # Close paths merge into one peak, so its rising edge tells more. Under a Hann window half power is 0.72 taps early.
-    low = (before < np.take_along_axis(before, first, axis=1) / 2) & (np.arange(before.shape[1]) < first)
+    # Close paths merge into one peak, so the foot of its rising edge tells more than its top.
+    height = np.take_along_axis(before, first, axis=1)
+    foot = np.clip(noise / np.maximum(height, 1e-30), 0.02, 0.5)
+    low = (before < foot * height) & (np.arange(before.shape[1]) < first)
     edge = np.where(low, places, places[:, :1]).max(axis=1) + 0.5
-    return (edge / _OVERSAMPLING + 0.72) / (count * spacing_hz)
+    # The window reaches that level this many taps before a lone path.
+    lead = np.linspace(1.9, 0.1, 20)
+    lead = np.interp(foot[:, 0], (np.sinc(lead) / (1 - lead**2)) ** 2, lead)
+    return (edge / _OVERSAMPLING + lead) / (count * spacing_hz)
 
 
 def delay_likeness(first: np.ndarray, second: np.ndarray) -> np.ndarray:

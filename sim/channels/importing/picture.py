@@ -35,7 +35,7 @@ def draw(path: Path, samples: list[Sample], title: str) -> None:
     from matplotlib.figure import Figure
 
     figure = Figure((12, 1 + 2.8 * len(samples)), layout="constrained")
-    figure.suptitle(textwrap.fill(title, 140), fontsize=10, parse_math=False)
+    figure.suptitle(textwrap.fill(title, 140, break_on_hyphens=False), fontsize=10, parse_math=False)
     order = np.argsort(_by_beam(samples[0]).argmax(axis=1), kind="stable")
     panels = figure.subplots(len(samples), 3, squeeze=False, sharey=True)
     for sample, row in zip(samples, panels, strict=True):
@@ -53,7 +53,7 @@ def draw(path: Path, samples: list[Sample], title: str) -> None:
             image = ax.imshow(level_db, aspect="auto", interpolation="nearest", vmin=_FLOOR_DB, vmax=0)
             image.set_extent((*span, len(order) - 0.5, -0.5))
             ax.set_xlabel(label)
-        row[0].set_ylabel(f"{sample.link.name.capitalize()}: user")
+        row[0].set(ylabel=f"{sample.link.name.capitalize()}: {len(order)} of the users", yticks=[])
         row[1].axvline(0, color="white", linewidth=0.6, linestyle=":")
     # All links share one range of delays, which holds most of their power.
     reach_us = max(
