@@ -33,7 +33,7 @@ class Timeline:
     @classmethod
     def plan(cls, system: System, link: LinkSettings, fewest_reports: int = 1) -> Self:
         period, delay = (_in_snapshots(system, key, link) for key in ("report_period_ms", "report_delay_ms"))
-        first, width = system.report_slots.start, system.carrier.width
+        first, width = system.report_snapshots.start, system.carrier.width
         reports = range(first, system.channel.slots - delay - period + 1, period)
         if len(reports) < fewest_reports:
             raise CsiloopError(

@@ -18,4 +18,4 @@ class Setup(LoopSettings, Cell):
 
     @property
     def scored_snapshots(self) -> range:
-        return self.report_slots[-(self.feedback.reports or 0) :]
+        return self.report_snapshots[-(self.feedback.reports or 0) :]

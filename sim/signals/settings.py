@@ -121,7 +121,7 @@ class System(PilotSettings, Deployment):
         return self._snapshots("ssb.gap_ms", self.ssb.gap_ms)
 
     @property
-    def report_slots(self) -> range:
+    def report_snapshots(self) -> range:
         """The snapshots at which a report can be made: those late enough to have an SRS and an SSB before them."""
         return range(max(self.srs_lag, self.ssb_lag), self.channel.slots)
 
@@ -164,7 +164,7 @@ class System(PilotSettings, Deployment):
         if sounding % self.srs.ports:
             raise ValueError(f"srs.ports = {self.srs.ports} does not divide the {sounding} sounding UE antennas")
         # Reading these raises an error for pilots that cannot be sent, before any work starts.
-        _ = self.grid, self.report_slots
+        _ = self.grid, self.report_snapshots
         return self
 
 

@@ -19,14 +19,14 @@ from .ssb import ssb_signal
 
 @dataclass(frozen=True, eq=False)
 class Sounding:
-    """The estimates for a report at snapshot `slot`, and the truth behind them.
+    """The estimates for a report at `snapshot`, and the truth behind them.
 
     Each array is computed when it is first read, then shared by all readers: do not write into it.
     """
 
     channels: Channels
     system: System
-    slot: int
+    snapshot: int
 
     def __len__(self) -> int:
         return len(self.channels)
@@ -98,7 +98,7 @@ class Sounding:
     @cached_property
     def _csi_rs(self) -> ReferenceSignal:
         slots_per_ms = round(self.system.carrier.spacing_khz / 15)
-        slot_in_frame = round(self.slot * self.system.channel.slot_ms * slots_per_ms) % (10 * slots_per_ms)
+        slot_in_frame = round(self.snapshot * self.system.channel.slot_ms * slots_per_ms) % (10 * slots_per_ms)
         return csi_rs_signal(self.system.nr_csi_rs, slot_in_frame)
 
     @cached_property
@@ -108,7 +108,7 @@ class Sounding:
     def _response(self, link: Link, subcarriers: slice | np.ndarray, lag: int = 0) -> np.ndarray:
         channels = _through_prefix(self.channels) if self.system.is_nr else self.channels
         subcarriers = subcarriers if isinstance(subcarriers, slice) else subcarriers.ravel()
-        return channels.response(link, subcarriers, slice(self.slot - lag, self.slot - lag + 1))[:, 0]
+        return channels.response(link, subcarriers, slice(self.snapshot - lag, self.snapshot - lag + 1))[:, 0]
 
     def _variance(self, link: Link, snr_db: float) -> np.ndarray:
         noise = np.full(len(self), 10 ** (-snr_db / 10), np.float32)
@@ -118,22 +118,22 @@ class Sounding:
         """Adds noise to `values` [user, ...] in place. It depends only on the seed, the user and the snapshot."""
         for user, user_id, variance in zip(values, self.channels.user_ids, variances, strict=True):
             if variance:
-                noise = complex_normal(stream(self.system.seed, signal, user_id, self.slot), user.shape)
+                noise = complex_normal(stream(self.system.seed, signal, user_id, self.snapshot), user.shape)
                 noise *= np.sqrt(variance)
                 user += noise
         return values
 
 
 def sound(channels: Channels, system: System, slot: int) -> Sounding:
-    """Sounds `channels` for a report at snapshot `slot`, one of `system.report_slots`."""
+    """Sounds `channels` for a report at snapshot `slot`, one of `system.report_snapshots`."""
     have = (channels.panel.ports, channels.carrier.width, channels.carrier.spacing_khz)
     want = (system.gnb.panel.ports, system.carrier.width, system.carrier.spacing_khz)
     if have != want:
         band = "{} ports and {} subcarriers at {:g} kHz".format
         raise CsiloopError(f"the channels have {band(*have)}, but the system has {band(*want)}")
-    slots = range(system.report_slots.start, len(channels.times_s))
-    if slot not in slots:
-        raise CsiloopError(f"a report can be made at snapshots {slots.start} to {slots.stop - 1}, not at {slot}")
+    usable = range(system.report_snapshots.start, len(channels.times_s))
+    if slot not in usable:
+        raise CsiloopError(f"a report can be made at snapshots {usable.start} to {usable.stop - 1}, not at {slot}")
     return Sounding(channels, system, slot)
 
 

@@ -129,7 +129,7 @@ class Batches:
         # A seed of its own gives a user new noise each time that it is drawn.
         quiet = {name: getattr(system, name).model_copy(update={"snr_db": np.inf}) for name in ("csi_rs", "srs")}
         reseeded = system.model_copy(update=quiet | {"seed": int(rng.integers(2**62))})
-        return _VariedSounding(users, reseeded, int(rng.choice(system.report_slots)), *noise)
+        return _VariedSounding(users, reseeded, int(rng.choice(system.report_snapshots)), *noise)
 
     def _example(self, sounding: Sounding) -> Example:
         loop, source, noise_var = self.loop, sounding.pilots, sounding.noise_var

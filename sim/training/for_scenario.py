@@ -91,7 +91,7 @@ def recipe_for_scenario(wanted: Any, source: ScenarioSource, overrides: Mapping[
     recipe = load_recipe(document)
     if recipe.channel.file is None:
         # One report's worth of snapshots is enough; the rest would only fill the memory.
-        document["channel"]["slots"] = recipe.report_slots.start + 1
+        document["channel"]["slots"] = recipe.report_snapshots.start + 1
         document["training_users"] = max(DEFAULT_USERS, recipe.kept_examples or 0)
     elif recipe.kept_examples:
         most = _EXAMPLES_PER_STORED_USER * len(file_split(recipe.channel.users)["train"])

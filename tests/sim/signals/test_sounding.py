@@ -99,7 +99,7 @@ def test_the_srs_measures_the_uplink_as_it_was(mode, comb, antennas):
     srs = QUIET | {"comb": comb, "antennas": antennas, "age_ms": 2}
     setup = system(blocks=9, csi_rs={"mode": mode}, srs=srs, ue={"antennas": 2}, channel={"slots": 4})
     users = channels(setup)
-    assert setup.report_slots == range(2, 4)
+    assert setup.report_snapshots == range(2, 4)
     assert setup.grid.uplink == tuple(range(0, 96 if mode == "nr" else 108, comb))
     expected = users.response("uplink", setup.grid.uplink)[:, 1, : 2 if antennas == "all" else 1]
     np.testing.assert_allclose(sound(users, setup, 3).uplink, expected, atol=1e-5)
