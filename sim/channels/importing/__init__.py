@@ -171,7 +171,8 @@ def _link(
             errors[axes] = error
     if not fitting:
         raise errors[min(errors, key=lambda axes: abs(axes.count(",") + 1 - len(variable.shape)))]
-    if len(fitting) > 1:
+    # Choices that differ only in axes of length 1 read the same values.
+    if len({tuple(axis for axis in link.values.axes if axis.size > 1) for link in fitting.values()}) > 1:
         flag = "--uplink-axes" if name == "uplink" else "--axes"
         raise CsiloopError(f"the axes of {label} are ambiguous; give {flag} {f' or {flag} '.join(fitting)}")
     return fitting.popitem()[1]

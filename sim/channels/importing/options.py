@@ -24,7 +24,7 @@ def _sionna(last: str) -> dict[str, str]:
     return {"axes": down, "uplink_axes": f"{down}|{up}"}
 
 
-_QUADRIGA = {"port_order": "column,row,pol"}
+_QUADRIGA, _COEFF = {"port_order": "column,row,pol"}, {"downlink": "coeff", "downlink_delays": "delay"}
 _TAPS = {"axes": "user,reim:angle:delay", "panel": "1x32", "spacing_khz": 625, "content": "taps"}
 PRESETS: dict[str, dict[str, Any]] = {
     "csinet": _TAPS | {"downlink": "HT", "offset": 0.5},
@@ -38,8 +38,8 @@ PRESETS: dict[str, dict[str, Any]] = {
     },
     "sionna": _sionna("path,time") | {"downlink": "a", "downlink_delays": "tau", "centered": True},
     "sionna-response": _sionna("time,subcarrier"),
-    "quadriga": _QUADRIGA | {"axes": "rx,port,subcarrier,time"},
-    "quadriga-paths": _QUADRIGA | {"downlink": "coeff", "downlink_delays": "delay", "axes": "rx,port,path,time"},
+    "quadriga": _QUADRIGA | {"axes": "rx,port,subcarrier,time|rx,port,subcarrier"},
+    "quadriga-paths": _QUADRIGA | _COEFF | {"axes": "rx,port,path,time|rx,port,path"},
     "deepmimo": {"axes": "user,rx,port,subcarrier", "port_order": "pol,row,column"},
 }
 

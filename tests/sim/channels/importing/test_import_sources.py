@@ -214,3 +214,5 @@ def test_quadrigas_ports(drop, save, cells, tmp_path, assert_holds):
     assert_holds(import_file(path, out=tmp_path / "1.h5", preset="quadriga", **options), down)
     path = save("mat5", coeff=cells(users.gains[0][:, 0][:, :, ports]), delay=cells(users.delays_s))
     assert_holds(import_file(path, out=tmp_path / "2.h5", preset="quadriga-paths", **options), down)
+    from_list = import_channels(list(down[:, 0][:, :, ports]), out=tmp_path / "3.h5", preset="quadriga", **options)
+    assert_holds(from_list, down)
