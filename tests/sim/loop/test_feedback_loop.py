@@ -99,3 +99,10 @@ def test_methods_with_large_arrays_as_options_are_told_apart():
     second[2500] = 1
     assert repr(first) == repr(second)
     assert len({MethodSettings(name="a:b", taps=taps) for taps in (first, first, second, [1], (1,))}) == 3
+
+
+def test_two_schedules_that_meet_at_a_snapshot_do_not_share_its_report(small):
+    scenario = small({"channel.slots": 3}, chain=[{"codec": PCA | {"basis_period": 2}}])
+    study = loop_run(scenario)
+    update, full = study.reports(range(2))[1], study.reports(range(1, 3))[0]
+    assert (update.bits[0], full.bits[0]) == (study.loop.codec.update_bits, study.loop.codec.num_bits)

@@ -211,3 +211,23 @@ def test_rho_is_the_mean_cosine_of_the_channel_vectors(small, pick):
     held = truth[..., np.minimum((np.arange(144) + 5) // 12 * 12, 132)]
     cosines = abs((held.conj() * truth).sum(axis=1)) / np.linalg.norm(held, axis=1) / np.linalg.norm(truth, axis=1)
     assert pick(run(scenario), "rho").value == pytest.approx(cosines.mean(), abs=1e-5)
+
+
+def test_each_point_of_a_sweep_equals_a_study_of_that_point_alone(small):
+    """Whatever the points share through the caches, each must get what it would have got by itself."""
+    sweep = {"csi_rs.mode": ["nr", "ideal"], "csi_rs.snr_db": [0, 20], "srs.snr_db": [-10, 20], "link.rank": [1, 2]}
+    sweep |= {"feedback.average": ["covariance", "channel"], "link.prg": [2, "wideband"], "feedback.reports": [1, 4]}
+    chains = [
+        {"codec": "perfect-ev"},
+        {"codec": PCA, "upsampler": "ul-masking"},
+        {"name": "memory", "codec": {"name": "pca-ev", "basis_period": 2}, "feedback": {"reports": 2}},
+    ]
+    system = {"channel.model": "cdl-c", "channel.delay_spread_ns": 2000, "channel.users": 2, "channel.slots": 4}
+    system |= {"channel.speed_kmh": 100, "ue.antennas": 2, "carrier.resource_blocks": 8, "gnb.columns": 2}
+    whole = run(small(system, chain=chains, sweep=sweep))
+    rng = np.random.default_rng(0)
+    last = {key: values[-1] for key, values in sweep.items()}
+    for point in [last, *({key: values[rng.integers(2)] for key, values in sweep.items()} for _ in range(5))]:
+        alone = run(small(system | point, chain=chains))
+        in_sweep = whole[np.logical_and.reduce([whole[key].astype(str) == str(point[key]) for key in sweep])]
+        np.testing.assert_allclose(in_sweep[["value", "bits"]], alone[["value", "bits"]], rtol=1e-5)
