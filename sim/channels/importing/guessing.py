@@ -66,7 +66,12 @@ def candidate_axes(label: str, variable: Variable, delays: Variable | None) -> l
         return []
     # If even the best order is unusual or fits badly, the data tells less.
     margin = _MARGIN + (2 if charges[ranked[0]] else np.clip(costs[ranked[0]] - 2, 0, 2))
-    return [text for text in ranked if costs[text] < costs[ranked[0]] + margin]
+    candidates = [text for text in ranked if costs[text] < costs[ranked[0]] + margin]
+    # A few users in one direction look just like the antennas of a lone user.
+    best = dict(zip(ranked[0].split(","), shape, strict=True))
+    if best.get("user", 1) == 1 and best.get("rx", 1) > 2:
+        candidates.append(ranked[0].replace("rx", "user"))
+    return list(dict.fromkeys(candidates))
 
 
 def _spelling(names: tuple[str, ...], roles: list[str], shape: tuple[int, ...]) -> tuple[str, float]:

@@ -9,7 +9,7 @@ import pytest
 import scipy.io
 
 from csiloop.components import CsiloopError
-from csiloop.sim import import_channels, import_file, open_channel_file
+from csiloop.sim import generate, import_channels, import_file, load_scenario, open_channel_file
 from csiloop.sim.core.runtime import load_keras
 
 BASIC = {"axes": "user,rx,port,subcarrier", "panel": "2x4x2", "spacing_khz": 30}
@@ -67,6 +67,12 @@ def test_matlabs_resource_grid_gets_one_suggestion(drop, save, suggestions, asse
     truth = drop(users=1, snapshots=14).responses(288)[0]
     (file,) = suggestions(save("mat73", grid=truth[0].transpose(3, 0, 1, 2)))
     assert_holds(file, truth)
+
+
+def test_four_users_in_one_direction_are_not_taken_for_a_lone_users_antennas(csiloop, save):
+    channel = {"model": "cdl-c", "users": 4, "bearing_deg": 20}
+    responses = generate(load_scenario({"channel": channel, "carrier": {"resource_blocks": 6}})).response()[:, 0, 0]
+    assert "--axes user,port,subcarrier" in csiloop(f"import {save('npz', H=responses)}")
 
 
 def test_white_noise_has_ambiguous_axes(csiloop, save, gaussian):
