@@ -13,6 +13,7 @@ _GUARD_TAPS = 1.5
 _DECAYS = PREFIX_FRACTION / 4 / 2 ** np.arange(8)
 # What each profile's log-likelihood per port is reduced by. Few pilots say little, and then the first is the safest.
 _HANDICAPS = np.array([0, 0.5, 4], np.float32)
+_AGAINST_FAST_MODES = np.array([32, 0, 0], np.float32)
 # The factors on a profile's power over which its likelihood is maximised.
 _LEVELS = 10 ** np.arange(-8, 1.1, 1 / 3, dtype=np.float32)[:, None]
 # A mode counts as empty if the profile gives it less power than this.
@@ -62,7 +63,12 @@ class LMMSEFilter:
         modes = xp.reshape(modes, (-1, *pilots.shape[1:3], *self._strengths.shape))
         profile, gains = self._fit(xp.mean(power(modes), axis=(1, 2)), observation.noise_var)
         weighted = xp.sum(modes * cast(gains, "complex64")[:, None, None], axis=3)
-        band = xp.matmul(weighted, xp.take(like(self._synthesis, pilots), profile, axis=0)[:, None])
+        if xp is np:  # User by user, which saves copying a matrix for each.
+            band = np.empty((*weighted.shape[:3], self._synthesis.shape[-1]), np.complex64)
+            for user, number in enumerate(profile):
+                np.matmul(weighted[user], self._synthesis[number], out=band[user])
+        else:
+            band = xp.matmul(weighted, xp.take(like(self._synthesis, pilots), profile, axis=0)[:, None])
         if not self._offsets.any():
             return band
         starts = self._offsets.max() - self._offsets
@@ -80,7 +86,10 @@ class LMMSEFilter:
         expected = like(_LEVELS * self._strengths[:, None, :-1], measured) + constant(noise[..., None])
         misfit = xp.min(xp.sum(xp.log(expected) + rest / expected, axis=-1), axis=-1)
         misfit = misfit + xp.log(first) + measured[..., -1] / first
-        profile = xp.argmin(misfit + like(_HANDICAPS, misfit), axis=-1)
+        # The first profile reads a late path as an early one, so power in its fast modes counts against it.
+        count = measured.shape[-1]
+        fast = xp.sum(xp.maximum(measured - noise, 0)[:, 0, : (count - 1) // 2], axis=-1, keepdims=True)
+        profile = xp.argmin(misfit + like(_HANDICAPS, misfit) + fast * like(_AGAINST_FAST_MODES, misfit), axis=-1)
         chosen = xp.take(like(np.eye(len(_HANDICAPS), dtype=np.float32), misfit), profile, axis=0)[..., None]
         return profile, chosen * (1 - noise / xp.maximum(measured, noise))
 

@@ -10,7 +10,7 @@ from ...core.grid import PilotGrid
 # Delays within this many taps count as one path.
 _REACH_TAPS = 0.7
 # A delay's share of the power in all its aliases is at most this many times its share on the uplink.
-_MOST_GAIN = 1.5
+_MOST_GAIN = 2.5
 # An excess of more than this many times is moved, and not merely removed.
 _GROSS = 8
 # A delay may always hold this share of all power, since the uplink places weaker paths poorly.

@@ -75,8 +75,8 @@ def test_wiener_net_keeps_a_late_path_that_has_faded_on_the_uplink():
     ("network", "expected"),
     [
         ([0.001, 1, 1, 0], [0.001, 1, 1, 0]),  # as on the uplink
-        ([0.04, 0.96, 1, 0], [0.015, 0.96, 1, 0]),  # too much at the alias: cut to 1.5 times the uplink's share
-        ([1, 0, 1, 0], [0.015 + 0.01 * 0.88, 0.99 * 0.88, 1, 0]),  # the whole path at its alias: moved back
+        ([0.04, 0.96, 1, 0], [0.025, 0.96, 1, 0]),  # too much at the alias: cut to 2.5 times the uplink's share
+        ([1, 0, 1, 0], [0.025 + 0.01 * 0.8, 0.99 * 0.8, 1, 0]),  # the whole path at its alias: moved back
         ([1, 0, 0, 9], [1, 0, 0, 9]),  # most power is where the uplink has none: the uplink is another user's
     ],
 )

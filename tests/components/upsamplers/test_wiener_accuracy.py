@@ -66,8 +66,8 @@ def test_the_nr_grid_costs_under_two_decibels_at_equal_noise(name, density):
 
 
 @pytest.mark.parametrize("uplink", ["another user's", "noise"])
-def test_wiener_net_falls_back_to_lmmse_when_the_uplink_is_useless(uplink):
-    assert score("wiener-net", uplink=uplink) < score("lmmse") + 1
+def test_wiener_net_falls_back_on_the_pilots_when_the_uplink_is_useless(uplink):
+    assert score("wiener-net", uplink=uplink) < min(score("linear") - 3.5, score("lmmse") + 2.5)
 
 
 @pytest.mark.parametrize("snr_db", [0, 20, np.inf])
@@ -94,3 +94,13 @@ def test_alignment_does_not_lock_onto_another_path():
     observation, _ = normalize(sounding.pilots, sounding.uplink, 0, 0)
     ramp = aligned_uplink(observation, system.gnb.panel, system.grid) / observation.uplink
     assert np.abs(np.angle(ramp[:, 0, 0, 1]) / (2 * np.pi * 2 / 660)).max() < 1
+
+
+def test_lmmse_gains_three_decibels_on_long_delays():
+    """It would not if it took rough channels for ones that straight lines suit."""
+    gnb = {"rows": 1, "columns": 4, "polarizations": 1}
+    system = System(channel={"users": 300, "class_mix": (0, 0, 1)}, gnb=gnb, csi_rs={"mode": "ideal", "snr_db": np.inf})
+    sounding = sound(open_channels(system)[:], system, 0)
+    upsamplers = (make_upsampler(name, system.gnb.panel, system.grid) for name in ("linear", "lmmse"))
+    linear, lmmse = (nmse_db(upsampler.estimate(sounding.pilots), sounding.truth) for upsampler in upsamplers)
+    assert lmmse < linear - 3
