@@ -23,7 +23,8 @@ def interpolate(pilots: Array, grid: PilotGrid) -> Array:
     mix, offsets = grid.port_sampling(ports)
     position = np.interp(np.arange(grid.subcarriers) - offsets[:, None], grid.downlink, np.arange(grid.pilots))
     first = np.arange(ports)[:, None] * grid.pilots
-    flat = xp.reshape(xp.matmul(like(mix, pilots), pilots), (-1, pilots.shape[1], ports * grid.pilots))
+    unpaired = xp.matmul(like(mix, pilots), pilots) if grid.paired else pilots
+    flat = xp.reshape(unpaired, (-1, pilots.shape[1], ports * grid.pilots))
     below, above = (xp.take(flat, first + side(position).astype(int), axis=-1) for side in (np.floor, np.ceil))
     lines = below + scaled(above - below, like((position % 1).astype(np.float32), pilots))
     return xp.matmul(like(mix, pilots), lines) if grid.paired else lines
