@@ -90,30 +90,30 @@ class LoopRun:
         reports, state, users = [], LoopState(), len(self.channels)
         for index, snapshot in enumerate(snapshots):
             if in_one_batch:
-                callers = self._callers(loop, snapshots, slice(index * users, (index + 1) * users))
+                callers = self._callers(loop, ("batch", snapshots), slice(index * users, (index + 1) * users))
             else:
-                callers = self._callers(loop, snapshots[: index + 1])
+                callers = self._callers(loop, ("last of", snapshots[: index + 1]))
             knowledge, state = loop.step(self.sounding(snapshot), state, *callers)
             reports.append(knowledge)
         return reports
 
     def _code_in_one_batch(self, loop: FeedbackLoop, snapshots: range) -> None:
         """Fills the cache for a codec without memory, which is faster on one large batch than on many small ones."""
-        at_ue, at_gnb = self._callers(loop, snapshots)
+        at_ue, at_gnb = self._callers(loop, ("batch", snapshots))
         joined: Any = _Joined([self.sounding(snapshot) for snapshot in snapshots])
         report, ue_state = loop.encode(joined, None, at_ue)
         _, gnb_state = loop.decode(report, joined.uplink if loop.codec.needs_uplink else None, None, at_gnb)
         if ue_state is not None or gnb_state is not None:
             raise CsiloopError(f"{type(loop.codec).__name__} returned a state, so its has_memory must be True")
 
-    def _callers(self, loop: FeedbackLoop, history: range, rows: slice = slice(None)) -> tuple[Caller, Caller]:
+    def _callers(self, loop: FeedbackLoop, given: Hashable, rows: slice = slice(None)) -> tuple[Caller, Caller]:
         """For the UE and the gNB: callers that cache a stage's result, and return these `rows` of its array.
 
-        The key is the stage, the source before it, and the snapshots of the `history` that it has been given.
+        The key is the stage, the source before it, and which snapshots it is `given`.
         """
 
         def cached(results: dict[Hashable, Any], system: Hashable, stage: Any, *inputs: Any) -> Any:
-            result = _remembered(results, (stage, loop.source, history, system), stage, *inputs)
+            result = _remembered(results, (stage, loop.source, given, system), stage, *inputs)
             return (result[0][rows], result[1]) if isinstance(result, tuple) else result[rows]
 
         # The UE does not see the uplink, so its bits serve every setting of the SRS.

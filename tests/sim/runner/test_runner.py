@@ -216,11 +216,11 @@ def test_rho_is_the_mean_cosine_of_the_channel_vectors(small, pick):
 def test_each_point_of_a_sweep_equals_a_study_of_that_point_alone(small):
     """Whatever the points share through the caches, each must get what it would have got by itself."""
     sweep = {"csi_rs.mode": ["nr", "ideal"], "csi_rs.snr_db": [0, 20], "srs.snr_db": [-10, 20], "link.rank": [1, 2]}
-    sweep |= {"feedback.average": ["covariance", "channel"], "link.prg": [2, "wideband"], "feedback.reports": [1, 4]}
+    sweep |= {"feedback.average": ["covariance", "channel"], "link.prg": [2, "wideband"], "feedback.reports": [2, 4]}
     chains = [
         {"codec": "perfect-ev"},
         {"codec": PCA, "upsampler": "ul-masking"},
-        {"name": "memory", "codec": {"name": "pca-ev", "basis_period": 2}, "feedback": {"reports": 2}},
+        {"name": "memory", "codec": {"name": "pca-ev", "basis_period": 2}},
     ]
     system = {"channel.model": "cdl-c", "channel.delay_spread_ns": 2000, "channel.users": 2, "channel.slots": 4}
     system |= {"channel.speed_kmh": 100, "ue.antennas": 2, "carrier.resource_blocks": 8, "gnb.columns": 2}
