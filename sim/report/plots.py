@@ -182,7 +182,8 @@ def _on_x_axis(ax: Axes, frame: pd.DataFrame, key: str, known: pd.Series, figure
     x = frame["x"].astype(float)
     if figure.log_x:
         ax.set_xscale("log")
-        if x.max() < 300 * x.min():
+        # Ticks at 1, 2 and 5 fit on up to seven labels. A wider axis keeps its powers of ten.
+        if x.max() < 150 * x.min():
             ax.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), minor_formatter=NullFormatter())
             ax.xaxis.set_major_formatter(EngFormatter() if x.max() > 5000 else StrMethodFormatter("{x:g}"))
     elif (known % 1 == 0).all():
