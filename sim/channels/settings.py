@@ -129,7 +129,7 @@ class CarrierSettings(Settings):
     resource_blocks: int = Field(52, ge=1, le=275)
     """The bandwidth of each link, in blocks of 12 subcarriers."""
     spacing_khz: float = Field(15, ge=1, le=10_000)
-    """The subcarrier spacing. NR grids need 15 or 30."""
+    """The subcarrier spacing. NR grids need 15, 30, 60 or 120."""
     subcarriers: int | None = Field(None, ge=1, le=MOST_SUBCARRIERS)
     """The bandwidth in subcarriers, up to 16,384, if it is not whole resource blocks. It replaces `resource_blocks`."""
 
