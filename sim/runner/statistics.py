@@ -17,7 +17,7 @@ _FEWEST_UNITS, _FEWEST_USERS, _FEWEST_IF_LONG_TAILED, _FEWEST_IF_ALIKE = 10, 20,
 FEW_USERS_NOTE = (
     f"An interval is left empty where too few users would not let it cover 95 %. It needs {_FEWEST_USERS} users in "
     f"{_FEWEST_UNITS} groups, {_FEWEST_IF_LONG_TAILED} users for an NMSE or a similarity above 0.9, and "
-    f"{_FEWEST_IF_ALIKE} for the difference of two chains that are nearly alike."
+    f"{_FEWEST_IF_ALIKE} for the difference of two chains that are nearly alike, on users served alone."
 )
 # Beyond this many units, unit i is pooled with unit i + 1024. The pools are independent too.
 _MOST_UNITS = 1024
@@ -86,7 +86,8 @@ class Tally:
         if proportion:
             correlation = np.nan_to_num((ours * theirs).sum(axis=0) / (_norm(ours) * _norm(theirs)))
             return _between_proportions(self._proportion(), baseline._proportion(), correlation)
-        alike = _norm(ours - theirs) < _norm(theirs) / 4
+        # Users that are served together interfere, which spreads the difference over all of them.
+        alike = (_norm(ours - theirs) < _norm(theirs) / 4) & (self.group == 1)
         too_few = self._too_few(decibels) | baseline._too_few(decibels)
         too_few |= alike & (self.users[:, None] < _FEWEST_IF_ALIKE)
         mean, base, units = self.mean(), baseline.mean(), np.minimum(self._units(), baseline._units())

@@ -36,6 +36,17 @@ STUDIES = [
         "link": {"users": 4, "snr_db": 30, "precoder": "slnr", "report_period_ms": 1},
         "chain": [{"codec": "type1"}, {"codec": "etype2"}],
     },
+    # Pairs of chains whose throughputs are nearly alike.
+    *(
+        SMALL
+        | {
+            "metrics": ["throughput_mbps"],
+            "channel": {"users": 1600, "slots": 12},
+            "link": {"users": 4, "precoder": "slnr", "report_period_ms": 1},
+            "chain": chains,
+        }
+        for chains in ([{"codec": "type2"}, {"codec": "etype2"}], [{"upsampler": "linear"}, {"upsampler": "lmmse"}])
+    ),
     {
         "metrics": ["bler"],
         "carrier": {"resource_blocks": 4},
