@@ -74,6 +74,8 @@ class Descent:
     def step(self, system: int, inputs: dict[str, np.ndarray], learning_rate: float) -> float:
         """Updates the network on one batch of that `system`, and returns the batch's mean loss."""
         self._optimizer.learning_rate = learning_rate
+        # Some releases of Keras would otherwise return the mean over all steps so far.
+        self._objectives[system].reset_metrics()
         return float(self._objectives[system].train_on_batch(inputs))
 
     def state(self) -> list[np.ndarray]:
