@@ -166,7 +166,7 @@ def recipe_path(source: str | Path) -> Path:
         return Path(source)
     if Path(source).suffix == ".toml":
         raise CsiloopError(f"there is no recipe {source}")
-    if ":" in name or name in CODECS | UPSAMPLERS:
+    if ":" in name or "+" in name or name in CODECS | UPSAMPLERS:
         raise CsiloopError(f"{source} has no shipped recipe; give --scenario SCENARIO, or a recipe file")
     raise unknown_name("recipe", name, shipped_recipes())
 
