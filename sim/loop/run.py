@@ -1,6 +1,7 @@
 """Runs a feedback loop over time on a block of users, and shares results among the chains on that block."""
 
 from collections.abc import Callable, Hashable
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -99,6 +100,7 @@ class LoopRun:
 
     def _code_in_one_batch(self, loop: FeedbackLoop, snapshots: range) -> None:
         """Fills the cache for a codec without memory, which is faster on one large batch than on many small ones."""
+        loop = replace(loop, upsampler=None)  # what only the upsampler needs is not cached, so each step derives it
         at_ue, at_gnb = self._callers(loop, ("batch", snapshots))
         joined: Any = _Joined([self.sounding(snapshot) for snapshot in snapshots])
         report, ue_state = loop.encode(joined, None, at_ue)
