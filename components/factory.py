@@ -97,7 +97,7 @@ def _make(
 ) -> Any:
     check_limits(kind, name, options)
     from .core.learned import Learned
-    from .core.torch_modules import stored_variables
+    from .core.torch_modules import load_weights
 
     cls: Any = method_class(kind, name)
     method = method_name(name)
@@ -124,16 +124,11 @@ def _make(
         mismatches = [
             f"{key} {stored.fits.get(key)}, not {wanted[key]}" for key in wanted if stored.fits.get(key) != wanted[key]
         ]
-        variables = [] if mismatches else stored_variables(layer.network, len(stored.weights), source)
-        if not mismatches and [weight.shape for weight in stored.weights] != [variable.shape for variable in variables]:
-            mismatches = ["a network of another size"]
-        if not mismatches:
-            for variable, weight in zip(variables, stored.weights, strict=True):
-                variable.assign(weight)
+        if not mismatches and load_weights(layer.network, stored.weights, source):
             layer.mark_trained()
             layer.checkpoint = source
             return layer
-        reasons.append(f"{source} was trained for {' and '.join(mismatches)}")
+        reasons.append(f"{source} was trained for {' and '.join(mismatches) or 'a network of another size'}")
     raise NoCheckpointError(name, reasons[0] if reasons else "none is shipped")
 
 

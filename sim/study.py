@@ -119,9 +119,10 @@ def _results(scenario: Scenario, totals: Totals) -> Results:
     header = "# Run with " + ", ".join(f"{name} {version}" for name, version in versions.items()) + "\n"
     table = as_written(totals.table(keys))
     differences = as_written(totals.differences(scenario.baseline, keys)) if scenario.baseline else None
-    for note in totals.notes():
+    score_notes = totals.notes()
+    for note in score_notes:
         _log.warning(note)
-    notes = plan.notes + totals.notes()
+    notes = plan.notes + score_notes
     return Results(scenario, header + resolved_toml(scenario), table, differences, pictures, notes, versions)
 
 

@@ -103,9 +103,14 @@ UPSAMPLERS: dict[str, Method] = {
 }
 
 
+def built_in(kind: str, name: object) -> Method | None:
+    """The catalogue's entry for a "codec" or "upsampler", if it has one."""
+    return (CODECS if kind == "codec" else UPSAMPLERS).get(name.lower()) if isinstance(name, str) else None
+
+
 def check_limits(kind: str, name: object, options: Mapping[str, Any]) -> None:
     """Refuses options that are too large for a built-in "codec" or "upsampler". Users' own methods have no limits."""
-    method = (CODECS if kind == "codec" else UPSAMPLERS).get(name.lower()) if isinstance(name, str) else None
+    method = built_in(kind, name)
     for option, most in method.limits.items() if method else ():
         given = options.get(option)
         values = given if isinstance(given, list | tuple) else [given]

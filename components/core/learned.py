@@ -27,6 +27,15 @@ class Example:
     noise_var: np.ndarray
     uplink_noise_var: np.ndarray
 
+    def arrays(self) -> dict[str, np.ndarray]:
+        """The fields by name, without an uplink that is absent."""
+        return {name: values for name, values in vars(self).items() if values is not None}
+
+
+def root_loss(error: Array) -> Array:
+    """The root of each user's NMSE ratio, [batch], so that the few hardest users do not dominate the gradient."""
+    return keras.ops.sqrt(error + 3e-4)
+
 
 class Learned:
     """Mixin for a component with weights. Its constructor ends with `self.adopt(network)`.

@@ -29,7 +29,17 @@ def adapt_torch_modules(attribute: Any) -> None:
             item.eval()
 
 
-def stored_variables(network: keras.layers.Layer, count: int, source: str | Path) -> list[Any]:
+def load_weights(network: keras.layers.Layer, weights: list[Any], source: str | Path) -> bool:
+    """Gives `network` the `weights` of the checkpoint `source`. False, with nothing changed, if their shapes differ."""
+    variables = _stored_variables(network, len(weights), source)
+    if [tuple(weight.shape) for weight in weights] != [tuple(variable.shape) for variable in variables]:
+        return False
+    for variable, weight in zip(variables, weights, strict=True):
+        variable.assign(weight)
+    return True
+
+
+def _stored_variables(network: keras.layers.Layer, count: int, source: str | Path) -> list[Any]:
     """The variables of `network` that a checkpoint of `count` arrays holds. Those of csiloop 0.1.0 hold no buffers."""
     parameters = [weight for weight in network.weights if not weight.name.startswith(_BUFFER_PREFIX)]
     buffers = [weight.name for weight in network.weights if weight.name.startswith(_BUFFER_PREFIX)]

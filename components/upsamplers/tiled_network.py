@@ -6,7 +6,7 @@ import numpy as np
 from keras import ops
 
 from ..core.arrays import Array
-from ..core.learned import Example, Learned
+from ..core.learned import Example, Learned, root_loss
 from ..core.tiles import TILE
 from .base import Observation, Upsampler, normalize
 
@@ -36,9 +36,8 @@ class TiledUpsampler(Learned, Upsampler):
         raise NotImplementedError
 
     def training_loss(self, inputs: dict[str, Array], training: bool) -> Array:
-        # Train on the root of the NMSE, so that the few hardest users do not dominate the gradient.
         error = self.tile_error(inputs, training)
-        return ops.sqrt(error + 3e-4) if training else error
+        return root_loss(error) if training else error
 
 
 def observe(example: Example) -> tuple[Observation, np.ndarray]:

@@ -34,20 +34,11 @@ _READ_BY = {
 }
 
 
-# What a Sionna model object decides for itself, or lacks with the uplink.
-_MOTION_AND_UPLINK = (
-    "speed_kmh",
-    "timing_offset_ns",
-    "calibration_error_db",
-    "calibration_error_deg",
-    "cluster_mismatch_db",
-)
-
-
 def unread_keys(model: Any) -> list[str]:
     """The keys of the `channel` table that have no effect on this model: a name, or a Sionna model object."""
     if not isinstance(model, str):
-        return [*_READ_BY, *_MOTION_AND_UPLINK]
+        # A model object decides its own motion, and has no uplink.
+        return [*_READ_BY, "speed_kmh", *ReciprocitySettings.model_fields]
     return [key for key, readers in _READ_BY.items() if not model.lower().startswith(readers)]
 
 

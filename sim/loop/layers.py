@@ -7,12 +7,13 @@ from typing import Any, Self, get_type_hints
 from pydantic import create_model
 
 from csiloop.components import CsiloopError, Panel, PilotGrid, make_codec, make_upsampler
+from csiloop.components.core.catalog import built_in
 from csiloop.components.factory import check_options, method_class
 
 from ..core.documents import validate
 from ..core.runtime import load_keras
 from ..core.settings import Settings
-from .settings import FeedbackSystem, MethodSettings, built_in
+from .settings import FeedbackSystem, MethodSettings
 from .subbands import precoders_per_subband
 
 

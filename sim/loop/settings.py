@@ -7,8 +7,7 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import ConfigDict, Field
 
-from csiloop.components import CODECS, UPSAMPLERS, PilotGrid
-from csiloop.components.core.catalog import Method
+from csiloop.components import PilotGrid
 
 from ..channels.settings import ReciprocitySettings
 from ..core.settings import AnyCase, Settings, part_of
@@ -116,11 +115,6 @@ def without_uplink(settings: System) -> System:
     """The system as the UE sees it. Systems that differ only in their uplink give equal results."""
     reciprocal = settings.channel.model_copy(update=dict(ReciprocitySettings()))
     return part_of(settings, System).model_copy(update={"channel": reciprocal, "srs": SrsSettings(enabled=False)})
-
-
-def built_in(kind: str, name: Any) -> Method | None:
-    """The catalogue's entry for a "codec" or "upsampler", if it has one."""
-    return (CODECS if kind == "codec" else UPSAMPLERS).get(name.lower()) if isinstance(name, str) else None
 
 
 def _hashable(value: Any) -> Hashable:

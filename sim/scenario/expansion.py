@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from csiloop.components import CODECS, UPSAMPLERS
-from csiloop.components.core.catalog import check_limits
+from csiloop.components.core.catalog import built_in, check_limits
 from csiloop.components.core.checkpoint import read_checkpoint
 from csiloop.components.core.errors import CsiloopError, unknown_name
 
 from ..core.documents import Document, flatten, validate, with_key
-from ..loop.settings import KINDS, FeedbackSettings, Methods, built_in
+from ..loop.settings import KINDS, FeedbackSettings, Methods
 from ..scores.catalog import DEFAULT_METRICS, METRICS
 from ..scores.setup import Cell, Setup
 from ..signals.from_file import replaced_by_file
@@ -172,7 +172,7 @@ def _check(point: ChainPoint) -> None:
                 raise CsiloopError(f"{method.name} has no weights, so it takes no checkpoint")
             if entry.needs_uplink and not setup.srs.enabled:
                 raise no_uplink(method.name, setup)
-        elif ":" not in method.label:
+        elif not method.is_users_own:
             raise unknown_name(kind, method.name, CODECS if kind == "codec" else UPSAMPLERS)
     for checkpoint in setup.checkpoints:
         read_checkpoint(checkpoint, with_weights=False)

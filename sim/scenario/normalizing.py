@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from csiloop.components import CsiloopError
+from csiloop.components.core.catalog import built_in
 
 from ..core.documents import Document, flatten, with_key
-from ..loop.settings import KINDS, built_in
+from ..loop.settings import KINDS
 from ..scores.setup import Cell
 
 

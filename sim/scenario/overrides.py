@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
+from csiloop.components.core.catalog import built_in
 from csiloop.components.core.errors import CsiloopError, unknown_name
 
 from ..channels.settings import unread_keys
 from ..core.documents import Document, flatten, with_key
-from ..loop.settings import KINDS, built_in
+from ..loop.settings import KINDS
 from ..scores.setup import Cell
 from .normalizing import automatic_name, chain_label, tidy_method, tidy_scenario, tidy_sweep
 

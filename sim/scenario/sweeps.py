@@ -15,7 +15,7 @@ from .schema import ScenarioTables, Sweep
 
 # The columns of results.csv, before those of the swept keys.
 COLUMNS = ("chain", "group", "metric", "value", "ci_low", "ci_high", "samples", "bits")
-# Counting each chain at each point. The largest built-in study has a few hundred.
+# Counting each chain at each point.
 MOST_POINTS = 10_000
 _SWEEPABLE = (*Cell.model_fields, *KINDS, "chain")
 

@@ -59,7 +59,7 @@ class Score:
 
     @property
     def group(self) -> int:
-        """How many consecutive users are served, and so resampled, together. Blocks hold whole groups."""
+        """How many consecutive users are served together, and so are one sample. Blocks hold whole groups."""
         return 1
 
     @property

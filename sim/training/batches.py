@@ -88,9 +88,9 @@ class Batches:
         """An estimate of the memory that these batches take, apart from the users' paths."""
         rng = self._stream("size", 0)
         example = self._example(self._sound(next(self.training_users.runs(1, 1)), rng))
-        kept = self.model.training_inputs(example, rng) if self.system.keep_prepared else _arrays(example)
+        kept = self.model.training_inputs(example, rng) if self.system.keep_prepared else example.arrays()
         in_use = len(self.validation_users) + 4 * self.system.batch
-        return in_use * _size(_arrays(example)) + (self.system.kept_examples or 0) * _size(kept)
+        return in_use * _size(example.arrays()) + (self.system.kept_examples or 0) * _size(kept)
 
     def _training_example(self, rng: np.random.Generator) -> Example:
         system = self.system
@@ -98,7 +98,7 @@ class Batches:
             arrays = self._draw_kept(rng)
         else:
             parts = self.training_users.pick(_positions(len(self.training_users), system.batch, rng))
-            arrays = _stacked((_arrays(self._example(self._sound(part, rng))) for part in parts), system.batch)
+            arrays = _stacked((self._example(self._sound(part, rng)).arrays() for part in parts), system.batch)
         return self._shift(Example(uplink=arrays.pop("uplink", None), **arrays), rng)
 
     def _draw_kept(self, rng: np.random.Generator) -> Inputs:
@@ -114,7 +114,7 @@ class Batches:
         for index, users in enumerate(self.training_users.runs(count, _USERS_PER_PASS)):
             rng = self._stream("kept", index)
             example = self._example(self._sound(users, rng))
-            yield self.model.training_inputs(self._shift(example, rng), rng) if prepared else _arrays(example)
+            yield self.model.training_inputs(self._shift(example, rng), rng) if prepared else example.arrays()
 
     def _sound(self, users: Channels, rng: np.random.Generator) -> Sounding:
         system = self.system
@@ -165,10 +165,6 @@ class Batches:
 
 def _positions(population: int, count: int, rng: np.random.Generator) -> np.ndarray:
     return rng.choice(population, count, replace=population < count)
-
-
-def _arrays(example: Example) -> Inputs:
-    return {name: values for name, values in vars(example).items() if values is not None}
 
 
 def _size(arrays: Inputs) -> int:

@@ -2,10 +2,10 @@
 
 import keras
 import numpy as np
-from keras import ops
 
 from csiloop.components import Example
 from csiloop.components.core.arrays import Array
+from csiloop.components.core.learned import root_loss
 from csiloop.components.metrics import squared_error_ratio
 
 from ..loop.feedback_loop import FeedbackLoop
@@ -29,12 +29,12 @@ class JointModel:
         self.loop, self.network, self.needs_uplink = loop, _Both(loop.codec, loop.upsampler), loop.needs_uplink
 
     def training_inputs(self, example: Example, rng: np.random.Generator) -> dict[str, np.ndarray]:
-        return {name: values for name, values in vars(example).items() if values is not None}
+        return example.arrays()
 
     def training_loss(self, inputs: dict[str, Array], training: bool) -> Array:
         """Each user's NMSE as a ratio, [batch]. Validation goes through real bits."""
         variances = inputs["noise_var"], inputs["uplink_noise_var"]
         estimate = self.loop.forward(inputs["source"], inputs.get("uplink"), *variances, training)
         error = squared_error_ratio(estimate, inputs["target"])
-        # The root keeps the few hardest users from outweighing all the others. An entropy codec adds its code length.
-        return ops.sqrt(error + 3e-4) + sum(self.loop.codec.losses) if training else error
+        # An entropy codec adds its code length.
+        return root_loss(error) + sum(self.loop.codec.losses) if training else error

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from csiloop.components import CODECS, Codec, CsiloopError, Learned, Upsampler
 from csiloop.components.core.checkpoint import read_checkpoint
-from csiloop.components.core.torch_modules import stored_variables
+from csiloop.components.core.torch_modules import load_weights
 from csiloop.components.factory import NoCheckpointError, method_class, method_name
 
 from ..loop.feedback_loop import PERFECT, FeedbackLoop
@@ -82,11 +82,8 @@ def _part(kind: str, methods: list[MethodSettings], recipe: Recipe) -> TrainedPa
         checkpoint = read_checkpoint(start)
         if checkpoint.method != name:
             raise CsiloopError(f"cannot start from {start}: it holds {checkpoint.method}, not {name}")
-        variables = stored_variables(first.network, len(checkpoint.weights), start)
-        if _shapes(checkpoint.weights) != _shapes(variables):
+        if not load_weights(first.network, checkpoint.weights, start):
             raise CsiloopError(f"cannot start from {start}: it is a network of another size: {checkpoint.options}")
-        for variable, weight in zip(variables, checkpoint.weights, strict=True):
-            variable.assign(weight)
     for layer in layers:
         layer.mark_trained()
     options = methods[0].options.items()

@@ -18,7 +18,7 @@ from ...core.memory import require_memory
 from ..paths import rms_delay_spread
 from ..responses import delay_profile, profile_delay_spread
 from ..settings import CarrierSettings, Deployment
-from ..store import ChannelFile, Header
+from ..store import BLOCK_BYTES, ChannelFile, Header
 from ..writing import Block, claimed_file, fill_channel_file, user_runs
 from . import checks, picture
 from .links import RawLink, path_powers, single_precision
@@ -204,7 +204,7 @@ class Conversion:
 
     def _sample(self, link: RawLink, rows: np.ndarray, downlink: checks.Sample | None) -> checks.Sample:
         parts = []
-        runs = rows // max(1, 2**25 // self.bytes_per_user)
+        runs = rows // max(1, BLOCK_BYTES // self.bytes_per_user)
         for some in np.split(rows, np.flatnonzero(np.diff(runs)) + 1):
             run = range(some[0], some[-1] + 1)
             read = self._read(link, slice(run.start, run.stop), np.isin(run, some))
