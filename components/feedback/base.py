@@ -26,6 +26,10 @@ class Codec(Component):
     reports: ClassVar[Reports]
     # Whether `decode` needs the gNB's uplink estimate.
     needs_uplink: ClassVar[bool] = False
+    # Whether it takes the option `ahead`, in report periods, and decodes to the channel of that later time.
+    predicts: ClassVar[bool] = False
+    # The time intervals that one report covers. Its last axis holds every frequency of the first, then of the second.
+    intervals: int = 1
 
     def __init__(self, panel: Panel, frequencies: int, streams: int) -> None:
         super().__init__(panel)
@@ -69,11 +73,9 @@ class Codec(Component):
         if (uplink := self._needed_uplink(uplink)) is not None:
             uplink = to_numpy(uplink).astype(np.complex64, copy=False)
         if not len(bits):
-            return np.zeros((0, self.streams, self.panel.ports, self.frequencies), np.complex64)
+            return np.zeros((0, self.streams, self.panel.ports, self._columns), np.complex64)
         report = np.asarray(self.from_bits(bits, uplink), np.complex64)
-        self.check_result(
-            report, batch=len(bits), stream=self.streams, port=self.panel.ports, frequency=self.frequencies
-        )
+        self.check_result(report, batch=len(bits), stream=self.streams, port=self.panel.ports, frequency=self._columns)
         return unit_norm(report) if self.reports == "precoders" else report
 
     @property
@@ -100,6 +102,24 @@ class Codec(Component):
         self._check_state(state)
         return self.decode(bits, uplink), None
 
+    def at(self, state: Any, ahead: float) -> np.ndarray:
+        """At the gNB, for a codec that `predicts`: the channel `ahead` report periods after the last step's CSI-RS."""
+        raise NotImplementedError
+
+    def miss_step(self, state: Any) -> tuple[np.ndarray | None, Any]:
+        """At the gNB, in place of `decode_step` when a report is lost: what it now holds, and its next state.
+
+        By default it returns None, which keeps the last decoded report, and the state stays as it is.
+        """
+        return None, state
+
+    def rewind(self, state: Any, before: Any, missed: int) -> Any:
+        """At the UE: its state once it hears that the gNB took `miss_step` for each of the last `missed` reports.
+
+        `before` is the UE's state before the first of them, and `state` its state after the last.
+        """
+        return before
+
     def sent_bits(self, bits: np.ndarray) -> np.ndarray:
         """How many of each report's bits go on the air, [batch]. A report may be shorter than its padded row."""
         return np.full(len(bits), bits.shape[1])
@@ -123,7 +143,11 @@ class Codec(Component):
         return keras.KerasTensor(self.compute_output_shape(report.shape), "complex64")
 
     def compute_output_shape(self, report_shape: tuple[int | None, ...]) -> tuple[int | None, ...]:
-        return report_shape[0], self.streams, self.panel.ports, self.frequencies
+        return report_shape[0], self.streams, self.panel.ports, self._columns
+
+    @property
+    def _columns(self) -> int:
+        return self.intervals * self.frequencies
 
     def _through_bits(self, report: Array, uplink: Array | None) -> Array:
         def round_trip(report: np.ndarray, uplink: np.ndarray | None) -> np.ndarray:
@@ -133,7 +157,7 @@ class Codec(Component):
 
     def _check_report_shape(self, report: Array) -> None:
         stream = {"rx_antennas" if self.reports == "channel" else "rank": self.streams}
-        self.check_shape("reports", report, batch=None, **stream, port=self.panel.ports, frequency=self.frequencies)
+        self.check_shape("reports", report, batch=None, **stream, port=self.panel.ports, frequency=self._columns)
 
     def _checked_report(self, report: Array) -> np.ndarray:
         report = to_numpy(report).astype(np.complex64, copy=False)
@@ -187,7 +211,7 @@ class PrecoderCodec(Codec):
     @property
     def unit_norm_flops(self) -> float:
         """The real operations that bring one report to unit norm, as `decode` does last."""
-        return flops.UNIT_NORM * self.rank * self.panel.ports * self.frequencies
+        return flops.UNIT_NORM * self.rank * self.panel.ports * self._columns
 
 
 def as_bits(values: Array) -> np.ndarray:
