@@ -31,6 +31,7 @@ METRICS = {
     "rho": Metric("CsiNet's ρ", ChannelError, needs_channel=True),
     "gcs": Metric("GCS", Similarity),
     "sgcs": Metric("SGCS", Similarity),
+    "sgcs_layer": Metric("SGCS", Similarity, axis="layer"),
     "gcs_subcarrier": Metric("GCS per subcarrier", Similarity),
     "sgcs_subcarrier": Metric("SGCS per subcarrier", Similarity),
     "spectral_efficiency": Metric("Spectral efficiency (bit/s/Hz)", SpectralEfficiency),
@@ -40,6 +41,10 @@ METRICS = {
     "variance_share": Metric("Share of the variance", Compression, axis="component"),
     "variance_captured": Metric("Variance captured", Compression, axis="component"),
     "variance_99": Metric("Users with 99 % captured", Compression, axis="component", proportion=True),
+    "predictor_flops": Metric("Predictor operations", Cost),
+    "predictor_ms": Metric("Predictor CPU time (ms)", Cost),
+    "ue_state_bytes": Metric("State at the UE (bytes)", Cost),
+    "gnb_state_bytes": Metric("State at the gNB (bytes)", Cost),
     "codec_parameters": Metric("Codec parameters", Cost),
     "encoder_flops": Metric("Encoder operations", Cost),
     "encoder_ms": Metric("Encoder CPU time (ms)", Cost),
@@ -57,6 +62,11 @@ METRICS = {
     "achieved_bler": Metric("Achieved BLER", Throughput),
     "scheduled_users": Metric("Users served at once", Throughput),
     "reported_rank": Metric("Reported rank", Throughput),
+    "served_rank": Metric("Served rank", Throughput),
+    "residual_bler": Metric("BLER after HARQ", Throughput),
+    "geometry_sinr_db": Metric("Geometry SINR (dB)", Throughput),
+    "user_throughput_mbps": Metric("User throughput (Mbit/s)", Throughput),
+    "user_throughput_p5_mbps": Metric("5th-percentile user throughput (Mbit/s)", Throughput),
 }
 
 NMSE_SPLIT = ("nmse_estimation_db", "nmse_feedback_db", "nmse_upsampling_db")
