@@ -28,6 +28,8 @@ class LinkSettings(Settings):
     """BLER and throughput: the time between reports, and between CSI-RS."""
     report_delay_ms: float = Field(4, ge=0, le=LONGEST_MS)
     """BLER and throughput: the time from a CSI-RS to the first slot that uses its report."""
+    round_trip_ms: float = Field(8, gt=0, le=LONGEST_MS)
+    """The time from a transmission to the first slot in which its sender can act on the ACK or NACK."""
     control_symbols: int = Field(2, ge=0, le=3)
     """BLER and throughput: symbols of each slot that carry control."""
     receiver: Annotated[Literal["dmrs", "ideal"], AnyCase] = "dmrs"

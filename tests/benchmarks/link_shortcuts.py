@@ -12,6 +12,7 @@ from csiloop.sim.channels.source import open_channels
 from csiloop.sim.link.mac.throughput import Reports, deliver
 from csiloop.sim.link.phy.true_channel import TrueChannel
 from csiloop.sim.loop.run import LoopRun
+from csiloop.sim.scores import link_inputs
 from csiloop.sim.scores.downlink import Throughput
 from csiloop.sim.scores.setup import Setup
 
@@ -45,7 +46,8 @@ def short_runs_against_a_long_one():
 
 def mean_mbps(score, loop_run, reports):
     whole, bits = score.true_channel(loop_run), []
-    modes, gains = score.modes(loop_run, 1), score.assumed_gains(loop_run, 1)
+    of = loop_run, score.timeline, score.link, 1
+    modes, gains = link_inputs.modes(*of)[:, :, 0], link_inputs.assumed_gains(*of)
     for start in range(0, LONG_RUN, reports):
         some = slice(start, start + reports)
         true_channel = TrueChannel(
