@@ -29,6 +29,10 @@ class CsiRsSettings(Settings):
     """Ideal: adjacent subcarriers at mid-band on which all ports are sampled too. An idealisation of the SSB."""
     snr_db: SnrDb = 20
     """The SNR of each port's estimate; `inf` for no noise."""
+    impairments: bool | None = None
+    """Whether the UE measures each occasion with a new common phase and timing. Left out, chains with memory do."""
+    timing_jitter_ns: float = Field(40, ge=0, le=2000)
+    """With `impairments`: each occasion's timing is early or late by up to this much."""
 
     @model_validator(mode="after")
     def _keys_suit_the_mode(self) -> Self:

@@ -38,20 +38,21 @@ class Sounding:
 
     @cached_property
     def clean_pilots(self) -> np.ndarray:
-        """`grid.measure(truth)`: the estimates without noise or ageing, [user, rx, port, pilot]."""
+        """`grid.measure(truth)`: the estimates without noise, ageing or impairments, [user, rx, port, pilot]."""
         if self.system.is_nr:
-            return self._csi_rs.estimate(self._received_csi_rs)
+            return self._csi_rs.estimate(self._csi_rs.transmit(self._csi_rs_channel))
         return self._response("downlink", np.array(self.system.grid.downlink))
 
     @cached_property
     def pilots(self) -> np.ndarray:
         """The UE's estimates, [user, rx, port, pilot]."""
         if self.system.is_nr:
-            return self._csi_rs.estimate(self._add_noise(self._received_csi_rs.copy(), self.noise_var, "csi-rs"))
-        pilots, tones = self.clean_pilots.copy(), np.array(self.system.grid.downlink)
+            received = self._csi_rs.transmit(self._impair(self._csi_rs_channel, self._csi_rs.subcarriers))
+            return self._csi_rs.estimate(self._add_noise(received, self.noise_var, "csi-rs"))
+        pilots, tones = self.impaired(self.clean_pilots).copy(), np.array(self.system.grid.downlink)
         virtual = ~np.isin(tones, self.system.comb)
         if self.system.ssb_lag and virtual.any():
-            pilots[..., virtual] = self._response("downlink", tones[virtual], self.system.ssb_lag)
+            pilots[..., virtual] = self._at_ssb(tones[virtual])
         return self._add_noise(pilots, self.noise_var, "csi-rs")
 
     @cached_property
@@ -80,7 +81,7 @@ class Sounding:
             return None
         signal = ssb_signal(self.system.carrier.width)
         beam = np.array([self.system.grid.ssb_beam], np.complex64)
-        received = signal.transmit(beam @ self._response("downlink", signal.subcarriers, self.system.ssb_lag))
+        received = signal.transmit(beam @ self._at_ssb(signal.subcarriers))
         return signal.estimate(self._add_noise(received, self.noise_var, "ssb"))[:, :, 0]
 
     @cached_property
@@ -95,6 +96,44 @@ class Sounding:
             return np.zeros(len(self), np.float32)
         return self._variance("uplink", self.system.srs.snr_db)
 
+    def impaired(self, values: np.ndarray) -> np.ndarray:
+        """`values` [user, rx, port, subcarrier or pilot] with this occasion's phase and timing, as `pilots` have them.
+
+        Without `csi_rs.impairments` they are returned as they are.
+        """
+        grid = self.system.grid
+        if not self.system.csi_rs.impairments:
+            return values
+        if values.shape[-1] == grid.subcarriers:
+            return self._impair(values, np.arange(grid.subcarriers))
+        if values.shape[-1] != grid.pilots:
+            sizes = f"{grid.subcarriers} subcarriers or {grid.pilots} pilots"
+            raise CsiloopError(f"the last axis holds {sizes}, not {values.shape[-1]} entries")
+        # Ports sit on different subcarriers, and those of a CDM pair share two.
+        mix, offsets = grid.port_sampling(values.shape[-2])
+        turns = self._turns(np.add.outer(offsets, grid.downlink))[:, None]
+        return mix @ (turns * (mix @ values)) if grid.paired else turns * values
+
+    def _impair(self, values: np.ndarray, subcarriers: np.ndarray, lag: int = 0) -> np.ndarray:
+        if not self.system.csi_rs.impairments:
+            return values
+        return values * self._turns(subcarriers.ravel(), lag)[:, None, None]
+
+    def _turns(self, subcarriers: np.ndarray, lag: int = 0) -> np.ndarray:
+        """What the UE's phase and timing of `lag` snapshots ago multiply these subcarriers by, [user, ...]."""
+        streams = (
+            stream(self.system.seed, "impairments", user, self.snapshot - lag) for user in self.channels.user_ids
+        )
+        phase, timing = np.array([rng.uniform(-1, 1, 2) for rng in streams]).reshape(-1, 2).T
+        cycles = 1e-9 * self.system.csi_rs.timing_jitter_ns * self.system.carrier.spacing_hz * timing
+        angles = np.pi * (phase[:, None] - 2 * np.outer(cycles, subcarriers))
+        return np.exp(1j * angles).astype(np.complex64).reshape(len(self), *subcarriers.shape)
+
+    def _at_ssb(self, subcarriers: np.ndarray) -> np.ndarray:
+        """The downlink as the UE met it at the SSB's occasion, [user, rx, port, subcarrier]."""
+        lag = self.system.ssb_lag
+        return self._impair(self._response("downlink", subcarriers, lag), subcarriers, lag)
+
     @cached_property
     def _csi_rs(self) -> ReferenceSignal:
         slots_per_ms = round(self.system.carrier.spacing_khz / 15)
@@ -102,8 +141,8 @@ class Sounding:
         return csi_rs_signal(self.system.nr_csi_rs, slot_in_frame)
 
     @cached_property
-    def _received_csi_rs(self) -> np.ndarray:
-        return self._csi_rs.transmit(self._response("downlink", self._csi_rs.subcarriers))
+    def _csi_rs_channel(self) -> np.ndarray:
+        return self._response("downlink", self._csi_rs.subcarriers)
 
     def _response(self, link: Link, subcarriers: slice | np.ndarray, lag: int = 0) -> np.ndarray:
         channels = _through_prefix(self.channels) if self.system.is_nr else self.channels
