@@ -1,4 +1,4 @@
-"""Codecs and upsamplers as Keras layers, with the geometry and metrics that they share.
+"""Predictors, codecs and upsamplers as Keras layers, with the geometry and metrics that they share.
 
 Keras is loaded when the first layer is asked for, not on import.
 """
@@ -6,11 +6,11 @@ Keras is loaded when the first layer is asked for, not on import.
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from .core.catalog import CODECS, UPSAMPLERS
+from .core.catalog import CODECS, PREDICTORS, UPSAMPLERS
 from .core.errors import CsiloopError
 from .core.geometry import Panel
 from .core.grid import PilotGrid
-from .factory import make_codec, make_upsampler
+from .factory import make_codec, make_predictor, make_upsampler
 
 if TYPE_CHECKING:
     from .core.learned import Example, Learned
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from .functions import numpy_codec, numpy_upsampler
     from .losses import MetricLoss
     from .networks import KerasCodec, KerasUpsampler
+    from .predictors.base import Predictor
     from .upsamplers.base import Observation, Upsampler
 
 _NEEDS_KERAS = {
@@ -30,6 +31,7 @@ _NEEDS_KERAS = {
     "Learned": ".core.learned",
     "MetricLoss": ".losses",
     "Observation": ".upsamplers.base",
+    "Predictor": ".predictors.base",
     "Upsampler": ".upsamplers.base",
     "numpy_codec": ".functions",
     "numpy_upsampler": ".functions",
@@ -37,6 +39,7 @@ _NEEDS_KERAS = {
 
 __all__ = [
     "CODECS",
+    "PREDICTORS",
     "UPSAMPLERS",
     "ChannelCodec",
     "Codec",
@@ -50,8 +53,10 @@ __all__ = [
     "Panel",
     "PilotGrid",
     "PrecoderCodec",
+    "Predictor",
     "Upsampler",
     "make_codec",
+    "make_predictor",
     "make_upsampler",
     "numpy_codec",
     "numpy_upsampler",

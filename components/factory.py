@@ -1,4 +1,4 @@
-"""Makes codecs and upsamplers by name, with their trained weights."""
+"""Makes codecs, upsamplers and predictors by name, with their trained weights."""
 
 import importlib
 import inspect
@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from .core.catalog import CODECS, UPSAMPLERS, check_limits
+from .core.catalog import CATALOGS, check_limits
 from .core.checkpoint import read_checkpoint, shipped_checkpoints
 from .core.errors import CsiloopError, unknown_name
 from .core.geometry import Panel
@@ -15,10 +15,13 @@ from .core.grid import PilotGrid
 
 if TYPE_CHECKING:
     from .feedback.base import Codec
+    from .predictors.base import Predictor
     from .upsamplers.base import Upsampler
 
 # A built-in name, an import path, a class, or a plain function that upsamples.
 Named: TypeAlias = str | Callable[..., Any]
+
+_PACKAGES = {"codec": "feedback", "upsampler": "upsamplers", "predictor": "predictors"}
 
 
 def make_codec(
@@ -39,20 +42,35 @@ def make_upsampler(
     return _make("upsampler", name, (panel, grid), checkpoint, options)
 
 
+def make_predictor(
+    name: Named, panel: Panel, frequencies: int, checkpoint: str | Path | None = None, **options: Any
+) -> "Predictor":
+    """A predictor for estimates at `frequencies` pilots. `name` and `checkpoint` are as in `make_codec`.
+
+    Every predictor takes the options `ahead`, in report periods, and `rx_antennas`.
+    """
+    return _make("predictor", name, (panel, frequencies), checkpoint, options)
+
+
 def method_class(kind: str, name: Named) -> type:
-    """The class that a "codec" or "upsampler" name stands for. Calling it gives a layer without trained weights."""
+    """The class that a "codec", "upsampler" or "predictor" name stands for. Calling it gives an untrained layer."""
     found = _imported(kind, name) if isinstance(name, str) else name
     if kind == "upsampler" and inspect.isfunction(found):
         from .functions import numpy_upsampler
 
         return numpy_upsampler(found)
+    if kind == "predictor":
+        from .predictors.base import Predictor
+
+        if not (isinstance(found, type) and issubclass(found, Predictor)):
+            raise CsiloopError(f"predictor {import_path(name)} is not a subclass of csiloop.components.Predictor")
     if not isinstance(found, type):
         raise CsiloopError(f"{kind} {import_path(name)} is not a class; `numpy_codec` makes one from two functions")
     return found
 
 
 def _imported(kind: str, name: str) -> Any:
-    catalog, package = (CODECS, "feedback") if kind == "codec" else (UPSAMPLERS, "upsamplers")
+    catalog, package = CATALOGS[kind], _PACKAGES[kind]
     if ":" in name:
         location = name
         # Unlike `python`, an installed command does not look in the working directory by itself.

@@ -32,6 +32,8 @@ _WINDOW_LIMITS = {"window_us": 1000, "oversampling": 16}
 _ISTA_LIMITS = _WINDOW_LIMITS | {"phases": 100, "width": 256}
 # The longest list of widths, which is a network's depth.
 _MOST_LAYERS = 32
+# The furthest that a predictor looks, in report periods.
+MOST_AHEAD = 1000
 
 CODECS: dict[str, Method] = {
     "perfect": Method("perfect:Perfect"),
@@ -102,14 +104,20 @@ UPSAMPLERS: dict[str, Method] = {
     ),
 }
 
+PREDICTORS: dict[str, Method] = {
+    "ar": Method("autoregression:Autoregression", ("order", "window"), limits={"order": 63, "window": 64}),
+}
+
+CATALOGS = {"codec": CODECS, "upsampler": UPSAMPLERS, "predictor": PREDICTORS}
+
 
 def built_in(kind: str, name: object) -> Method | None:
-    """The catalogue's entry for a "codec" or "upsampler", if it has one."""
-    return (CODECS if kind == "codec" else UPSAMPLERS).get(name.lower()) if isinstance(name, str) else None
+    """The catalogue's entry for a "codec", "upsampler" or "predictor", if it has one."""
+    return CATALOGS[kind].get(name.lower()) if isinstance(name, str) else None
 
 
 def check_limits(kind: str, name: object, options: Mapping[str, Any]) -> None:
-    """Refuses options that are too large for a built-in "codec" or "upsampler". Users' own methods have no limits."""
+    """Refuses options that are too large for a built-in method of this `kind`. Users' own methods have no limits."""
     method = built_in(kind, name)
     for option, most in method.limits.items() if method else ():
         given = options.get(option)

@@ -1,4 +1,4 @@
-"""What codecs and upsamplers share as Keras layers."""
+"""What predictors, codecs and upsamplers share as Keras layers."""
 
 import inspect
 import sys
@@ -16,7 +16,7 @@ from .torch_modules import adapt_torch_modules
 
 
 class Component(keras.layers.Layer):
-    """A codec or an upsampler. It keeps each constructor argument under its own name, so that Keras can save it."""
+    """A stage of the feedback loop. It keeps each constructor argument under its own name, so Keras can save it."""
 
     def __init__(self, panel: Panel) -> None:
         super().__init__(autocast=False)

@@ -1,0 +1,159 @@
+"""The contract of a channel predictor."""
+
+from numbers import Integral, Real
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+from keras import ops
+
+from ..core import flops
+from ..core.arrays import Array, to_numpy
+from ..core.catalog import MOST_AHEAD
+from ..core.errors import CsiloopError
+from ..core.geometry import Panel
+from ..core.layer import Component
+from ..core.numpy_call import numpy_call
+from .alignment import phase_and_timing, ramp_flops
+
+
+class PredictorState(NamedTuple):
+    """What a UE remembers. The first axis of every array is the batch, and no shape changes from step to step.
+
+    `history` is complex64 [batch, age, rx, port, pilot]: the newest estimate first, and the others turned to its phase
+    and timing. `noise_var` is [batch, age]. `count` [batch] says how many of the estimates are real; the rest repeat
+    the oldest. `model` is what `fit` returned.
+    """
+
+    history: np.ndarray
+    noise_var: np.ndarray
+    count: np.ndarray
+    model: Any = ()
+
+
+class Predictor(Component):
+    """Turns a UE's estimates [batch, rx, port, pilot], one for each report, into the channel of a later time.
+
+    Time is counted in report periods from the newest estimate, and `ahead=0` only removes noise. The result has the
+    phase and timing of the newest estimate. Without `rx_antennas`, any number of UE antennas is taken.
+
+    A subclass defines `predict`, and `fit` if some work is the same for every time ahead.
+    """
+
+    # How many estimates the history holds.
+    window: int = 8
+
+    def __init__(self, panel: Panel, frequencies: int, ahead: float = 1, rx_antennas: int | None = None) -> None:
+        super().__init__(panel)
+        self.frequencies = self.whole_number("frequencies", frequencies)
+        self.rx_antennas = None if rx_antennas is None else self.whole_number("rx_antennas", rx_antennas)
+        self.ahead = _checked_ahead(ahead)
+        # The work is done in NumPy, which only JAX can call from compiled code.
+        self.supports_jit = keras.backend.backend() == "jax"
+
+    def predict(self, state: PredictorState, ahead: float) -> np.ndarray:
+        """The channel `ahead` report periods after `state.history[:, 0]`: [batch, rx, port, pilot]."""
+        raise CsiloopError(f"{type(self).__name__} needs a method predict(state, ahead)")
+
+    def fit(self, state: PredictorState) -> PredictorState:
+        """Called once for each estimate, when it has joined the history. It returns the state with a new `model`.
+
+        A model is a NamedTuple of arrays whose first axis is the batch. The one given is the last step's, or ().
+        """
+        return state
+
+    def step(
+        self, estimate: Array, state: PredictorState | None = None, noise_var: Array = 0.0
+    ) -> tuple[np.ndarray, PredictorState]:
+        """The channel `self.ahead` periods after `estimate`, and the state for the next. The first state is None.
+
+        `noise_var` is the variance of the noise in each entry of the estimate: a number, or [batch].
+        """
+        estimate = self._checked_estimate(estimate)
+        variances = to_numpy(noise_var).astype(float)
+        if variances.shape not in ((), (len(estimate),)) or not (np.isfinite(variances) & (variances >= 0)).all():
+            raise CsiloopError("noise_var is finite and at least 0: one number, or one for each estimate")
+        state = self._remember(estimate, np.broadcast_to(variances, len(estimate)), state)
+        if len(estimate):
+            state = self.fit(state)
+        return self.at(state, self.ahead), state
+
+    def at(self, state: PredictorState, ahead: float) -> np.ndarray:
+        """The channel `ahead` report periods after the last step's estimate: complex64 [batch, rx, port, pilot]."""
+        self._check_state(state)
+        ahead, newest = _checked_ahead(ahead), state.history[:, 0]
+        if not len(newest):
+            return newest
+        later = np.array(to_numpy(self.predict(state, ahead)), np.complex64)
+        self.check_result(later, batch=len(newest), rx=newest.shape[1], port=self.panel.ports, pilot=self.frequencies)
+        return later
+
+    def call(self, estimates: Array, noise_var: Array = 0.0) -> Array:
+        """The last step's result for a series of estimates [batch, report, rx, port, pilot], oldest first."""
+
+        def last_step(estimates: np.ndarray, noise_var: np.ndarray) -> np.ndarray:
+            state = None
+            for estimate in estimates.swapaxes(0, 1):
+                later, state = self.step(estimate, state, noise_var)
+            return later
+
+        declared = self.compute_output_spec(estimates)
+        return numpy_call(last_step, declared, ops.cast(estimates, "complex64"), noise_var)
+
+    def compute_output_spec(self, estimates: Array, noise_var: Array = 0.0) -> Any:
+        """Checks the input of `call`, and declares its result."""
+        self.check_shape("estimates", estimates, batch=None, report=None, **self._axes)
+        if estimates.shape[1] == 0:
+            raise CsiloopError(f"{type(self).__name__} needs at least one estimate")
+        return keras.KerasTensor((estimates.shape[0], *estimates.shape[2:]), "complex64")
+
+    def history_flops(self, estimate: np.ndarray) -> float:
+        """The real operations that align one estimate and turn the history, without the prediction that it meets."""
+        per_entry = 2 * flops.UNIT_NORM + flops.MULTIPLY_ADD + flops.PRODUCT * (self.window - 1)
+        return per_entry * estimate[0].size + ramp_flops(self.frequencies)
+
+    def whole_number(self, name: str, value: Any, least: int = 1) -> int:
+        """The value of the option `name`, which is refused unless it is a whole number of at least `least`."""
+        if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+            raise CsiloopError(f"{type(self).__name__} takes {name} as a whole number from {least} up, not {value!r}")
+        return int(value)
+
+    @property
+    def _axes(self) -> dict[str, int | None]:
+        return {"rx_antennas": self.rx_antennas, "port": self.panel.ports, "pilot": self.frequencies}
+
+    def _remember(self, estimate: np.ndarray, noise_var: np.ndarray, state: PredictorState | None) -> PredictorState:
+        if state is None:
+            window = self.whole_number("window", self.window)
+            history, variances = (np.repeat(x[:, None], window, axis=1) for x in (estimate, noise_var))
+            return PredictorState(history, variances, np.ones(len(estimate), np.int64))
+        self._check_state(state)
+        if (shape := state.history[:, 0].shape) != estimate.shape:
+            raise CsiloopError(f"the state is of estimates {list(shape)}, and this one is {list(estimate.shape)}")
+        history = np.empty_like(state.history)
+        history[:, 0] = estimate
+        np.multiply(state.history[:, :-1], phase_and_timing(estimate, self.at(state, 1))[:, None], out=history[:, 1:])
+        variances = np.concatenate([noise_var[:, None], state.noise_var[:, :-1]], axis=1)
+        return PredictorState(history, variances, np.minimum(state.count + 1, self.window), state.model)
+
+    def _checked_estimate(self, estimate: Array) -> np.ndarray:
+        estimate = to_numpy(estimate).astype(np.complex64, copy=False)
+        self.check_shape("estimates", estimate, batch=None, **self._axes)
+        if not estimate.shape[1]:
+            raise CsiloopError(f"{type(self).__name__} needs an estimate of at least one UE antenna")
+        if not np.isfinite(estimate).all():
+            raise CsiloopError(f"{type(self).__name__} was given an estimate with NaN or infinite values")
+        return estimate
+
+    def _check_state(self, state: Any) -> None:
+        if not isinstance(state, PredictorState):
+            raise CsiloopError(
+                f"{type(self).__name__} takes the state from its last step, not a {type(state).__name__}"
+            )
+        self.check_shape("a history", state.history, batch=None, age=self.window, **self._axes)
+
+
+def _checked_ahead(ahead: Any) -> float:
+    if isinstance(ahead, bool) or not isinstance(ahead, Real) or not 0 <= float(ahead) <= MOST_AHEAD:
+        raise CsiloopError(f"ahead is a number of report periods from 0 to {MOST_AHEAD:,}, not {ahead!r}")
+    return float(ahead)
