@@ -109,7 +109,7 @@ class Codec(Component):
     def miss_step(self, state: Any) -> tuple[np.ndarray | None, Any]:
         """At the gNB, in place of `decode_step` when a report is lost: what it now holds, and its next state.
 
-        By default it returns None, which keeps the last decoded report, and the state stays as it is.
+        Only a codec that `predicts` returns a channel. Others return None, and the gNB keeps their last report.
         """
         return None, state
 

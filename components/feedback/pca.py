@@ -103,20 +103,27 @@ class PCA(Codec):
     ) -> tuple[np.ndarray, SharedBasis | None]:
         self._check_state(state, SharedBasis)
         self._check_noise_var(noise_var, report)
-        bits = self.encode(report) if state is None else self.encode_update(report, state.full_bits)
+        bits = self.encode_update(report, state.full_bits) if state and state.updates_left else self.encode(report)
         return bits, self._next_state(bits, state)
 
     def decode_step(
         self, bits: Array, state: SharedBasis | None = None, uplink: Array | None = None
     ) -> tuple[np.ndarray, SharedBasis | None]:
         self._check_state(state, SharedBasis)
-        report = self.decode(bits) if state is None else self.decode_update(bits, state.full_bits)
+        report = self.decode_update(bits, state.full_bits) if state and state.updates_left else self.decode(bits)
         return report, self._next_state(bits, state)
 
+    def miss_step(self, state: SharedBasis) -> tuple[None, SharedBasis]:
+        """Full reports keep their times. If one is lost, both ends go on with the basis before it."""
+        return None, state._replace(updates_left=(state.updates_left or self.basis_period) - 1)
+
+    def rewind(self, state: SharedBasis, before: SharedBasis, missed: int) -> SharedBasis:
+        return state._replace(full_bits=before.full_bits)
+
     def _next_state(self, bits: Array, state: SharedBasis | None) -> SharedBasis | None:
-        """None when the next report is a full one."""
-        full_bits, updates_left = state or SharedBasis(as_bits(bits).copy(), self.basis_period)
-        return SharedBasis(full_bits, updates_left - 1) if updates_left > 1 else None
+        if state and state.updates_left:
+            return state._replace(updates_left=state.updates_left - 1)
+        return SharedBasis(as_bits(bits).copy(), self.basis_period - 1) if self.has_memory else None
 
     def to_bits(self, report: np.ndarray) -> np.ndarray:
         return in_chunks(self._encode, self._chunk_reports, report)

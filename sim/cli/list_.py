@@ -1,16 +1,16 @@
 """`csiloop list`."""
 
-from csiloop.components import CODECS, UPSAMPLERS
+from csiloop.components import CODECS, PREDICTORS, UPSAMPLERS
 
 
 def command() -> None:
-    """Lists the built-in scenarios, the codecs and upsamplers with their options, and the metrics."""
+    """Lists the built-in scenarios, the methods with their options, and the metrics."""
     from ..core.documents import read_toml
     from ..scenario.loading import built_in_scenarios
     from ..scores.catalog import METRICS
 
     sections = {"Scenarios": {name: read_toml(path)["title"] for name, path in built_in_scenarios().items()}}
-    for heading, catalog in (("Codecs", CODECS), ("Upsamplers", UPSAMPLERS)):
+    for heading, catalog in (("Predictors", PREDICTORS), ("Codecs", CODECS), ("Upsamplers", UPSAMPLERS)):
         sections[heading] = {}
         for name, method in catalog.items():
             traits = [f"reports {method.reports}"] * (catalog is CODECS)

@@ -1,59 +1,114 @@
 """The feedback loop, which studies, training and cost counting all run.
 
-UE:   pilots ─ source ─ encoder ─┐
-                               bits
-gNB:  uplink estimate ─── decoder ─ upsampler ─ knowledge
+UE:   pilots ─ predictor ─ source ─ encoder ─┐
+                                           bits
+gNB:              uplink estimate ─── decoder ─ upsampler ─ knowledge
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from operator import call
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
+from csiloop.components import CsiloopError
+
+from .ends import Decoder, Encoder, Held, join_intervals
 from .layers import LayerCache, LayerSettings
+from .lost_reports import by_user, deliver
 from .messages import Decoded, Estimates, Knowledge, LoopState, Report
 from .noise_report import NOISE_BITS, decode_noise_var, encode_noise_var
+from .prediction import Forecast, TimeOfUse, interval_times
 from .settings import FeedbackSystem, MethodSettings, without_uplink
 from .source import ReportSource, nearest_pilot
 
 if TYPE_CHECKING:
-    from csiloop.components import Codec, Upsampler
+    from csiloop.components import Codec, Predictor, Upsampler
 
-# Calls a stage on its inputs. A study passes one that remembers the result for other chains with the same stage.
 Caller = Callable[..., Any]
 
+
+class Callers(NamedTuple):
+    """What calls each stage on its inputs. A study's callers remember the results for other chains with that stage."""
+
+    predictor: Caller = call
+    source: Caller = call
+    encoder: Caller = call
+    decoder: Caller = call
+    upsampler: Caller = call
+
+
 PERFECT = MethodSettings(name="perfect")
+AT_ONCE = TimeOfUse()
 _FIRST_STATE = LoopState()
+_PLAIN_CALLS = Callers()
 _BITS_PER_COMPLEX = 64
 
 
 @dataclass(frozen=True)
 class FeedbackLoop:
-    """One chain's stages. It keeps no state of its own, so equal loops give equal results."""
+    """One chain's stages. It keeps no state of its own, so equal loops give equal results.
+
+    A report serves `slots` snapshots. A NACK for a lost one takes `round_trip` reports, and with 0 none is sent.
+    """
 
     source: ReportSource
     codec: "Codec"
     upsampler: "Upsampler | None" = None
+    predictor: "Predictor | None" = None
+    slots: int = 1
+    round_trip: int = 0
 
     def step(
-        self, sounding: Estimates, state: LoopState = _FIRST_STATE, at_ue: Caller = call, at_gnb: Caller = call
+        self,
+        sounding: Estimates,
+        state: LoopState = _FIRST_STATE,
+        arrived: np.ndarray | None = None,
+        run: Callers = _PLAIN_CALLS,
     ) -> tuple[Knowledge, LoopState]:
-        """One report of each user, from the pilots to what the gNB knows."""
-        uplink = sounding.uplink if self.needs_uplink else None
-        report, ue_state = self.encode(sounding, state.ue, at_ue)
-        decoded, gnb_state = self.decode(report, uplink, state.gnb, at_gnb)
-        channel = self.upsample(decoded, uplink, sounding.uplink_noise_var)
-        return Knowledge(channel, decoded.values, report.bits), LoopState(ue_state, gnb_state)
+        """One report of each user, from the pilots to what the gNB knows.
 
-    def encode(self, sounding: Estimates, state: Any = None, run: Caller = call) -> tuple[Report, Any]:
-        """At the UE: the report, and the UE's next state."""
-        values = run(self.source, sounding.pilots) if self.reports_precoders else sounding.pilots
+        It reaches the gNB for the users that have `arrived` [user]. The first report always does.
+        """
+        if arrived is None or state.held is None:
+            arrived = np.ones(len(sounding.noise_var), bool)
+        (used, nacked), nacks = deliver(arrived, state.nacks, self.round_trip or 1)
+        uplink = sounding.uplink if self.needs_uplink else None
+
+        estimates, predictor_state = self.predict(sounding, state.predictor, run)
+        report, ue_state = self.encode(estimates, sounding, state.ue, nacked if self.round_trip else None, run)
+        decoded, gnb_state = self.decode(report, uplink, state.gnb, used, run)
+        decoded = self.hold(decoded, state.held, used)
+        whole_band = partial(self.upsample, decoded, uplink, sounding.uplink_noise_var, run=run)
+
+        knowledge = Knowledge(decoded, report.bits, used, whole_band)
+        return knowledge, LoopState(predictor_state, ue_state, gnb_state, nacks, decoded)
+
+    def predict(self, sounding: Estimates, state: Any = None, run: Callers = _PLAIN_CALLS) -> tuple[np.ndarray, Any]:
+        """At the UE: the channel in each interval, [user, interval or 1, rx, port, pilot], and the next state."""
+        if self.forecast is None:
+            return sounding.pilots[:, None], None
+        return run.predictor(self.forecast, sounding.pilots, state, sounding.noise_var)
+
+    def encode(
+        self,
+        estimates: np.ndarray,
+        sounding: Estimates,
+        state: Any = None,
+        nacked: np.ndarray | None = None,
+        run: Callers = _PLAIN_CALLS,
+    ) -> tuple[Report, Any]:
+        """At the UE: the report of these `estimates`, and the encoder's next state."""
+        values = run.source(self.source, estimates) if self.reports_precoders else estimates
         if self.is_lossless:
             payload, bits = values, np.full(len(values), self.codec.num_bits)
         else:
-            payload, state = run(self.codec.encode_step, values, state, sounding.noise_var)
+            values = join_intervals(np.broadcast_to(values, (len(values), self.codec.intervals, *values.shape[2:])))
+            payload, state = run.encoder(
+                Encoder(self.codec, self.round_trip), values, state, sounding.noise_var, nacked
+            )
             bits = self.codec.sent_bits(payload)
         noise_code = None
         if self.upsampler and self.upsampler.needs_noise_var:
@@ -63,26 +118,46 @@ class FeedbackLoop:
         return Report(payload, noise_code, ssb, bits), state
 
     def decode(
-        self, report: Report, uplink: np.ndarray | None, state: Any = None, run: Caller = call
+        self,
+        report: Report,
+        uplink: np.ndarray | None,
+        state: Any = None,
+        used: np.ndarray | None = None,
+        run: Callers = _PLAIN_CALLS,
     ) -> tuple[Decoded, Any]:
-        """At the gNB: the decoded report, and the gNB's next state. `uplink` is [user, 1 or rx, port, srs tone]."""
-        noise_var = 0.0 if report.noise_code is None else decode_noise_var(report.noise_code)
-        if self.is_lossless:
-            return Decoded(report.payload, noise_var, report.ssb), state
+        """At the gNB: the decoded report, and the decoder's next state. `uplink` is [user, 1 or rx, port, srs tone]."""
         codec: Any = self.codec
-        values, state = run(codec.decode_step, report.payload, state, uplink if codec.needs_uplink else None)
+        held, noise_var = Held(report.payload, None), np.zeros(len(report.bits), np.float32)
+        if not self.is_lossless:
+            held, state = run.decoder(self.decoder, report.payload, state, used, uplink if codec.needs_uplink else None)
         if report.noise_code is not None:
-            noise_var = noise_var + codec.distortion(report.payload)
-        return Decoded(values, noise_var, report.ssb), state
+            noise_var = decode_noise_var(report.noise_code) + (
+                0 if self.is_lossless else codec.distortion(report.payload)
+            )
+        return Decoded(held.values, noise_var, report.ssb, held.present), state
+
+    def hold(self, decoded: Decoded, last: Decoded | None, used: np.ndarray) -> Decoded:
+        """At the gNB: `decoded` where it is `used`. Others keep the end of their `last` report, or a prediction."""
+        if last is None or used.all():
+            return decoded
+        kept = decoded.values if self.codec.predicts else np.broadcast_to(last.values[:, -1:], last.values.shape)
+        return by_user(used, decoded, last._replace(values=kept, present=decoded.present))
 
     def upsample(
-        self, decoded: Decoded, uplink: np.ndarray | None, uplink_noise_var: np.ndarray, run: Caller = call
+        self,
+        decoded: Decoded,
+        uplink: np.ndarray | None,
+        uplink_noise_var: np.ndarray,
+        interval: int = 0,
+        run: Callers = _PLAIN_CALLS,
     ) -> np.ndarray | None:
-        """At the gNB: the whole band [user, rx, port, subcarrier], or None if precoders were reported."""
+        """At the gNB: one interval's whole band [user, rx, port, subcarrier], or None if precoders were reported."""
+        values = decoded.values[:, interval]
         if self.upsampler is not None:
-            inputs = decoded.values, uplink, decoded.noise_var, uplink_noise_var, decoded.ssb
-            return run(self.upsampler.estimate, *inputs)
-        return None if self.reports_precoders else nearest_pilot(decoded.values, self.source.grid)
+            return run.upsampler(
+                self.upsampler.estimate, values, uplink, decoded.noise_var, uplink_noise_var, decoded.ssb
+            )
+        return None if self.reports_precoders else nearest_pilot(values, self.source.grid)
 
     def forward(self, pilots: Any, uplink: Any, noise_var: Any, uplink_noise_var: Any, training: bool) -> Any:
         """The whole band from one report, on tensors. With `training`, gradients pass through both layers.
@@ -92,6 +167,25 @@ class FeedbackLoop:
         assert self.upsampler is not None
         decoded = self.codec(pilots, uplink=uplink if self.codec.needs_uplink else None, training=training)
         return self.upsampler(decoded, uplink, noise_var, uplink_noise_var, training=training)
+
+    @property
+    def forecast(self) -> Forecast | None:
+        if self.predictor is None:
+            return None
+        ahead, intervals = self.predictor.ahead, self.codec.intervals
+        return Forecast(self.predictor, interval_times(ahead, intervals) if self.slots > 1 else (ahead,))
+
+    @property
+    def decoder(self) -> Decoder:
+        codec: Any = self.codec
+        # Behind a predictor, a codec is given the channel of one later time, and has nothing left to predict.
+        return Decoder(
+            codec, interval_times(codec.ahead, 1 if self.predictor else self.slots) if codec.predicts else ()
+        )
+
+    @property
+    def has_memory(self) -> bool:
+        return self.predictor is not None or self.codec.has_memory
 
     @property
     def reports_precoders(self) -> bool:
@@ -108,10 +202,10 @@ class FeedbackLoop:
         return type(self.codec) is Perfect
 
     @classmethod
-    def around(cls, system: FeedbackSystem, codec: "Codec", upsampler: "Upsampler | None" = None) -> Self:
+    def around(cls, system: FeedbackSystem, codec: "Codec", upsampler: "Upsampler | None" = None, **rest: Any) -> Self:
         """The loop of layers that are already built for `system`."""
         rank = codec.streams if codec.reports == "precoders" else None
-        return cls(ReportSource(without_uplink(system).grid, system.feedback, rank), codec, upsampler)
+        return cls(ReportSource(without_uplink(system).grid, system.feedback, rank), codec, upsampler, **rest)
 
     @classmethod
     def build(
@@ -121,9 +215,29 @@ class FeedbackLoop:
         upsampler: MethodSettings | None = None,
         rank: int = 1,
         layers: LayerCache | None = None,
+        predictor: MethodSettings | None = None,
+        use: TimeOfUse = AT_ONCE,
     ) -> Self:
-        """The loop of these methods. Loops that are built with the same `layers` share those that they can."""
+        """The loop of these methods, for reports with this time of `use`.
+
+        Loops that are built with the same `layers` share those that they can.
+        """
         layers = LayerCache() if layers is None else layers
-        built_codec = layers[LayerSettings.of("codec", codec or PERFECT, system, rank)]
-        built_upsampler = layers[LayerSettings.of("upsampler", upsampler, system)] if upsampler else None
-        return cls.around(system, built_codec, built_upsampler)
+
+        def layer(kind: str, method: MethodSettings | None, ahead: float) -> Any:
+            return layers[LayerSettings.of(kind, method, system, rank, ahead)] if method else None
+
+        built_codec = layer("codec", codec or PERFECT, 0 if predictor else use.ahead)
+        if system.ssb.enabled and upsampler and (predictor or built_codec.predicts):
+            raise CsiloopError(
+                "the SSB's estimates are not predicted, so a chain that predicts needs ssb.enabled = false"
+            )
+        can_lose_step = built_codec.has_memory and system.feedback.lost_share > 0
+        return cls.around(
+            system,
+            built_codec,
+            layer("upsampler", upsampler, 0),
+            predictor=layer("predictor", predictor, use.ahead),
+            slots=use.slots if predictor or built_codec.predicts else 1,
+            round_trip=system.feedback.round_trip(use.slots * system.channel.slot_ms) if can_lose_step else 0,
+        )

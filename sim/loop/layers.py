@@ -6,7 +6,7 @@ from typing import Any, Self, get_type_hints
 
 from pydantic import create_model
 
-from csiloop.components import CsiloopError, Panel, PilotGrid, make_codec, make_upsampler
+from csiloop.components import CsiloopError, Panel, PilotGrid, make_codec, make_predictor, make_upsampler
 from csiloop.components.core.catalog import built_in
 from csiloop.components.factory import check_options, method_class
 
@@ -16,42 +16,53 @@ from ..core.settings import Settings
 from .settings import FeedbackSystem, MethodSettings
 from .subbands import precoders_per_subband
 
+_MAKERS: dict[str, Any] = {"predictor": make_predictor, "codec": make_codec, "upsampler": make_upsampler}
+
 
 @dataclass(frozen=True)
 class LayerSettings:
-    """All that a codec or an upsampler is built from, so equal settings can share one layer.
+    """All that a predictor, a codec or an upsampler is built from, so equal settings can share one layer.
 
-    `shape` is a codec's number of frequencies, or an upsampler's grid. `system_options` are the options that follow
-    from the system, such as the rank.
+    `shape` is the number of frequencies, or an upsampler's grid. `system_options` are the options that follow from
+    the system, such as the rank.
     """
 
     kind: str
     method: MethodSettings
     panel: Panel
     shape: int | PilotGrid
-    system_options: tuple[tuple[str, int], ...] = ()
+    system_options: tuple[tuple[str, float], ...] = ()
 
     @classmethod
-    def of(cls, kind: str, method: MethodSettings, system: FeedbackSystem, rank: int = 1) -> Self:
-        """The settings of a "codec" or an "upsampler" for `system`. Only a precoder codec depends on `rank`."""
+    def of(cls, kind: str, method: MethodSettings, system: FeedbackSystem, rank: int = 1, ahead: float = 0) -> Self:
+        """The settings of a method of this `kind` for `system`.
+
+        Only a precoder codec depends on `rank`, and only a method that predicts on `ahead`, in report periods.
+        """
         panel, grid = system.gnb.panel, system.grid
         if kind == "upsampler":
             return cls(kind, method, panel, grid)
-        if layer_class(kind, method).reports == "channel":
+        layer = layer_class(kind, method)
+        predicts = kind == "predictor" or layer.predicts
+        timing = (("ahead", ahead),) if predicts and "ahead" not in method.options else ()
+        if kind == "predictor":
+            return cls(kind, method, panel, grid.pilots, timing)
+        if layer.reports == "channel":
             frequencies, options = grid.pilots, {"rx_antennas": system.ue.antennas}
         else:
             pilot_subbands = system.feedback.subbands(grid)[0]
             frequencies, options = int(pilot_subbands[-1]) + 1, {"rank": rank}
             if len(set(pilot_subbands)) < frequencies:
                 raise CsiloopError("a subband holds no pilot; use wider subbands or denser pilots")
-            if method.label.lower() == "etype2" and "precoders_per_subband" not in method.options:
+            entry = built_in(kind, method.name)
+            if entry and "precoders_per_subband" in set(entry.options) - method.options.keys():
                 options["precoders_per_subband"] = precoders_per_subband(grid, system.feedback.span(grid)) or 1
         # A user's class that serves one stream need not take the argument.
-        return cls(kind, method, panel, frequencies, tuple(item for item in options.items() if item[1] > 1))
+        return cls(kind, method, panel, frequencies, (*(item for item in options.items() if item[1] > 1), *timing))
 
     def build(self) -> Any:
         """The layer, with its trained weights if it has any."""
-        method, make = self.method, make_codec if self.kind == "codec" else make_upsampler
+        method, make = self.method, _MAKERS[self.kind]
         shape: Any = self.shape
         if method.is_ready:
             layer = self._ready()
@@ -71,7 +82,7 @@ class LayerSettings:
         layer, label = self.method.name, self.method.label
         if self.method.options or self.method.checkpoint:
             raise CsiloopError(f"{label} is a ready layer, so it takes no options; give its class instead")
-        if (layer.panel, layer.frequencies if self.kind == "codec" else layer.grid) != (self.panel, self.shape):
+        if (layer.panel, layer.grid if self.kind == "upsampler" else layer.frequencies) != (self.panel, self.shape):
             raise CsiloopError(f"{label} was made for another panel or band; give its class instead")
         return layer
 
@@ -93,12 +104,12 @@ class LayerCache(dict[LayerSettings, Any]):
 
 
 def layer_class(kind: str, method: MethodSettings) -> Any:
-    """The class of a "codec" or an "upsampler". This loads Keras."""
+    """The class of a "predictor", a "codec" or an "upsampler". This loads Keras."""
     load_keras()
-    from csiloop.components import Codec, Upsampler
+    from csiloop.components import Codec, Predictor, Upsampler
 
     cls = type(method.name) if method.is_ready else method_class(kind, method.name)
-    base = Codec if kind == "codec" else Upsampler
+    base = {"predictor": Predictor, "codec": Codec, "upsampler": Upsampler}[kind]
     if not (inspect.isclass(cls) and issubclass(cls, base)):
         raise CsiloopError(f"{kind} {method.label} is not a subclass of csiloop.components.{base.__name__}")
     return cls

@@ -1,5 +1,8 @@
 """What goes into the feedback loop, what passes along it, and what comes out."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -21,10 +24,16 @@ class Estimates(Protocol):
 
 
 class LoopState(NamedTuple):
-    """What each end remembers from earlier reports. Neither sees the other's."""
+    """What each part remembers from earlier reports. Neither end sees the other's state.
 
+    `nacks` are on their way from the gNB to the UE, and `held` is what the gNB falls back on if a report is lost.
+    """
+
+    predictor: Any = None
     ue: Any = None
     gnb: Any = None
+    nacks: tuple[np.ndarray, ...] = ()
+    held: "Decoded | None" = None
 
 
 class Report(NamedTuple):
@@ -42,28 +51,53 @@ class Report(NamedTuple):
 
 
 class Decoded(NamedTuple):
-    """A report as the gNB reads it: `values` [user, rx or layer, port, frequency] and `ssb` [user, rx, ssb tone].
+    """A report as the gNB reads it. `values` is [user, interval, rx or layer, port, frequency].
 
-    `noise_var` [user] is the noise variance that the UE reported, plus the codec's distortion.
+    The intervals divide the time in which the report is used equally, and most codecs have one. `noise_var` [user] is
+    the noise variance that the UE reported, plus the codec's distortion. `ssb` is [user, rx, ssb tone]. A codec that
+    predicts also gives the channel at the time of the CSI-RS, `present` [user, rx, port, pilot].
     """
 
     values: np.ndarray
-    noise_var: np.ndarray | float
-    ssb: np.ndarray | None
+    noise_var: np.ndarray
+    ssb: np.ndarray | None = None
+    present: np.ndarray | None = None
 
 
-class Knowledge(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Knowledge:
     """What the gNB knows after one report, and the `bits` [user] that it took (NaN for a genie).
 
-    `decoded` is the report: the channel at the pilots, or precoders [user, layer, port, subband]. `channel`
-    [user, rx, port, subcarrier] is the whole band, and None if precoders were reported.
+    `used` [user] is false where the gNB had to do without this report. `whole_band` upsamples one interval. That is
+    done only when it is asked for, since the result is large.
     """
 
-    channel: np.ndarray | None
-    decoded: np.ndarray
+    report: Decoded
     bits: np.ndarray
+    used: np.ndarray
+    whole_band: Callable[[int], np.ndarray | None]
+
+    @property
+    def intervals(self) -> int:
+        return self.report.values.shape[1]
+
+    @property
+    def decoded(self) -> np.ndarray:
+        """The middle interval: the channel at the pilots, or precoders [user, layer, port, subband]."""
+        return self.report.values[:, self.intervals // 2]
+
+    @cached_property
+    def channel(self) -> np.ndarray | None:
+        """The middle interval's whole band [user, rx, port, subcarrier], or None if precoders were reported."""
+        return self.whole_band(self.intervals // 2)
 
     @property
     def csi(self) -> np.ndarray:
         """What the gNB precodes from: the whole band if it has it, and else the reported precoders."""
         return self.decoded if self.channel is None else self.channel
+
+    def csi_in(self, interval: int) -> np.ndarray:
+        """`csi` for any interval. It is kept only where `channel` has been asked for."""
+        is_kept = "channel" in vars(self) and interval == self.intervals // 2
+        channel = self.channel if is_kept else self.whole_band(interval)
+        return self.report.values[:, interval] if channel is None else channel

@@ -13,9 +13,11 @@ from ..channels.base import Channels
 from ..core.settings import part_of
 from ..signals.settings import System
 from ..signals.sounding import Sounding, sound
-from .feedback_loop import Caller, FeedbackLoop
+from .feedback_loop import AT_ONCE, Callers, FeedbackLoop
 from .layers import LayerCache
-from .messages import Knowledge, LoopState
+from .lost_reports import draw_arrivals
+from .messages import Decoded, Knowledge, LoopState
+from .prediction import TimeOfUse
 from .settings import LoopSettings, without_uplink
 
 T = TypeVar("T")
@@ -39,7 +41,7 @@ class BlockCache:
 def cache_owners(settings: LoopSettings) -> tuple[Hashable, Hashable, Hashable]:
     """What decides a chain's soundings, its decoded reports, and all that the gNB knows."""
     system = part_of(settings, System)
-    return system, (system, settings.feedback, settings.codec), part_of(settings, LoopSettings)
+    return system, (system, settings.feedback, settings.predictor, settings.codec), part_of(settings, LoopSettings)
 
 
 class LoopRun:
@@ -53,24 +55,42 @@ class LoopRun:
         layers: LayerCache | None = None,
         cache: BlockCache | None = None,
     ) -> None:
-        self.channels, self.system, self.genie = channels, part_of(settings, System), settings.genie
         layers, cache = LayerCache() if layers is None else layers, cache or BlockCache()
-        self._loop_of_rank = partial(FeedbackLoop.build, settings, settings.codec, settings.upsampler, layers=layers)
-        self.loop = self._loop_of_rank(rank)
+        self._build = partial(
+            FeedbackLoop.build,
+            settings,
+            settings.codec,
+            settings.upsampler,
+            layers=layers,
+            predictor=settings.predictor,
+        )
+        self.channels, self.genie, self._rank, self.loop = channels, settings.genie, rank, self._build(rank)
+        self.system = _with_impairments(part_of(settings, System), self.loop.has_memory)
         self._of_block = cache.level("block")
         levels = map(cache.level, ("system", "codec", "chain"), cache_owners(settings))
         self._of_system, self._of_codec, self._of_chain = levels
 
     def sounding(self, snapshot: int) -> Sounding:
-        return _remembered(self._of_system, snapshot, sound, self.channels, self.system, snapshot)
+        key = snapshot, self.system.csi_rs.impairments
+        return _remembered(self._of_system, key, sound, self.channels, self.system, snapshot)
 
-    def reports(self, snapshots: range, rank: int | None = None) -> list[Knowledge]:
+    def truth(self, snapshot: int) -> np.ndarray:
+        """The downlink [user, rx, port, subcarrier]. It is large, so it is kept only at snapshots that were sounded."""
+        sounded = self._of_system.get((snapshot, self.system.csi_rs.impairments))
+        return (sounded or sound(self.channels, self.system, snapshot)).truth
+
+    def reports(self, snapshots: range, rank: int | None = None, use: TimeOfUse = AT_ONCE) -> list[Knowledge]:
         """What the gNB knows after each report, when the users report at these snapshots and no others."""
-        loop = self.loop if rank is None else self._loop_of_rank(rank)
         if self.genie:
-            truths = (self.sounding(snapshot).truth for snapshot in snapshots)
-            return [Knowledge(truth, truth, np.full(len(truth), np.nan)) for truth in truths]
+            return [_genie(self.sounding(snapshot).truth) for snapshot in snapshots]
+        loop = _remembered(self._of_chain, (rank or self._rank, use), partial(self._build, use=use), rank or self._rank)
         return _remembered(self._of_chain, (loop, snapshots), self._step_through, loop, snapshots)
+
+    def estimates(self, snapshots: range, use: TimeOfUse = AT_ONCE) -> list[np.ndarray]:
+        """What the UE gives its codec at each of those reports, [user, interval or 1, rx, port, pilot]."""
+        return _remembered(
+            self._of_chain, (snapshots, use), self._predicted, self._build(self._rank, use=use), snapshots
+        )
 
     def once(self, function: Callable[..., T], *settings: Hashable) -> T:
         """`function(self, *settings)`, computed once for this chain, whatever the link that it feeds."""
@@ -90,36 +110,74 @@ class LoopRun:
             self._code_in_one_batch(loop, snapshots)
         reports, state, users = [], LoopState(), len(self.channels)
         for index, snapshot in enumerate(snapshots):
+            callers = self._callers(loop, snapshots, index)
             if in_one_batch:
-                callers = self._callers(loop, ("batch", snapshots), slice(index * users, (index + 1) * users))
-            else:
-                callers = self._callers(loop, ("last of", snapshots[: index + 1]))
-            knowledge, state = loop.step(self.sounding(snapshot), state, *callers)
+                batched = self._callers(loop, snapshots, None, slice(index * users, (index + 1) * users))
+                callers = batched._replace(predictor=callers.predictor)
+            knowledge, state = loop.step(self.sounding(snapshot), state, self._arrivals(loop, snapshot), callers)
             reports.append(knowledge)
         return reports
+
+    def _arrivals(self, loop: FeedbackLoop, snapshot: int) -> np.ndarray | None:
+        share = loop.source.feedback.lost_share
+        return draw_arrivals(self.system.seed, self.channels.user_ids, snapshot, share) if share else None
+
+    def _predicted(self, loop: FeedbackLoop, snapshots: range) -> list[np.ndarray]:
+        estimates, state = [], None
+        for index, snapshot in enumerate(snapshots):
+            later, state = loop.predict(self.sounding(snapshot), state, self._callers(loop, snapshots, index))
+            estimates.append(later)
+        return estimates
 
     def _code_in_one_batch(self, loop: FeedbackLoop, snapshots: range) -> None:
         """Fills the cache for a codec without memory, which is faster on one large batch than on many small ones."""
         loop = replace(loop, upsampler=None)  # what only the upsampler needs is not cached, so each step derives it
-        at_ue, at_gnb = self._callers(loop, ("batch", snapshots))
+        callers = self._callers(loop, snapshots, None)
         joined: Any = _Joined([self.sounding(snapshot) for snapshot in snapshots])
-        report, ue_state = loop.encode(joined, None, at_ue)
-        _, gnb_state = loop.decode(report, joined.uplink if loop.codec.needs_uplink else None, None, at_gnb)
+        estimates = np.concatenate(self._predicted(loop, snapshots))
+        report, ue_state = loop.encode(estimates, joined, run=callers)
+        _, gnb_state = loop.decode(report, joined.uplink if loop.codec.needs_uplink else None, run=callers)
         if ue_state is not None or gnb_state is not None:
             raise CsiloopError(f"{type(loop.codec).__name__} returned a state, so its has_memory must be True")
 
-    def _callers(self, loop: FeedbackLoop, given: Hashable, rows: slice = slice(None)) -> tuple[Caller, Caller]:
-        """For the UE and the gNB: callers that cache a stage's result, and return these `rows` of its array.
+    def _callers(self, loop: FeedbackLoop, snapshots: range, index: int | None, rows: slice = slice(None)) -> Callers:
+        """Callers that cache each stage's output for report `index`, or for all reports at once, and return its `rows`.
 
-        The key is the stage, the source before it, and which snapshots it is `given`.
+        States are large, so none is kept. A stage is cached for all of these snapshots or for none, and needs no state
+        once it is.
         """
+        from keras import tree
 
-        def cached(results: dict[Hashable, Any], system: Hashable, stage: Any, *inputs: Any) -> Any:
-            result = _remembered(results, (stage, loop.source, given, system), stage, *inputs)
-            return (result[0][rows], result[1]) if isinstance(result, tuple) else result[rows]
+        def cached(results: dict[Hashable, Any], before: Hashable, stage: Any, *inputs: Any) -> tuple[Any, Any]:
+            key, state = (stage, before, snapshots, index), None
+            if key not in results:
+                results[key], state = stage(*inputs)
+            return tree.map_structure(lambda x: None if x is None else x[rows], results[key]), state
 
-        # The UE does not see the uplink, so its bits serve every setting of the SRS.
-        return partial(cached, self._of_block, without_uplink(self.system)), partial(cached, self._of_codec, None)
+        # The UE does not see the uplink, so its results serve every setting of the SRS.
+        system = without_uplink(self.system)
+        at_ue = partial(cached, self._of_block, (system, loop.forecast, loop.source))
+
+        def source(stage: Any, estimates: np.ndarray) -> np.ndarray:
+            key = stage, system, loop.forecast, snapshots, index
+            return _remembered(self._of_block, key, stage, estimates)[rows]
+
+        at_gnb = partial(cached, self._of_codec, (loop.forecast, loop.source, loop.round_trip))
+        return Callers(partial(cached, self._of_block, system), source, at_ue, at_gnb)
+
+
+def _with_impairments(system: System, has_memory: bool) -> System:
+    """The system with `csi_rs.impairments` decided. Unless it is set, they are on for a chain with memory."""
+    if system.csi_rs.impairments is not None or not has_memory:
+        return system
+    return system.model_copy(update={"csi_rs": system.csi_rs.model_copy(update={"impairments": True})})
+
+
+def _genie(truth: np.ndarray) -> Knowledge:
+    users = len(truth)
+    return Knowledge(
+        Decoded(truth[:, None], np.zeros(users)), np.full(users, np.nan), np.ones(users, bool), lambda _: truth
+    )
 
 
 class _Joined:

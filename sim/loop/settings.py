@@ -1,5 +1,6 @@
 """The scenario tables that decide the feedback: its subbands, and the methods of a chain."""
 
+import math
 from collections.abc import Hashable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -9,12 +10,12 @@ from pydantic import ConfigDict, Field
 
 from csiloop.components import PilotGrid
 
-from ..channels.settings import ReciprocitySettings
+from ..channels.settings import LONGEST_MS, ReciprocitySettings
 from ..core.settings import AnyCase, Settings, part_of
 from ..signals.settings import SrsSettings, System
 from .subbands import nr_subband_sizes
 
-KINDS = ("codec", "upsampler")
+KINDS = ("predictor", "codec", "upsampler")
 
 
 class FeedbackSettings(Settings):
@@ -27,6 +28,17 @@ class FeedbackSettings(Settings):
     """What is averaged over a subband before its eigenvectors are taken: as in 3GPP, or as in the PCA paper."""
     reports: int | None = Field(None, ge=1)
     """Scores only each user's last so many reports. Left out, one report at every snapshot that allows it."""
+    scored_at: Annotated[Literal["report", "use"], AnyCase] = "report"
+    """GCS, SGCS and spectral efficiency are scored at the snapshot of the CSI-RS, or at those that use the report.
+    With `use`, reports follow `link.report_period_ms` and `link.report_delay_ms`."""
+    lost_share: float = Field(0, ge=0, le=0.9)
+    """The share of reports that never reach the gNB. A user's first report always does."""
+    round_trip_ms: float = Field(8, ge=0, le=LONGEST_MS)
+    """The time from a lost report's CSI-RS until the UE hears of the loss."""
+
+    def round_trip(self, period_ms: float) -> int:
+        """How many reports a UE makes, from a lost one on, before it hears of the loss."""
+        return max(1, math.ceil(self.round_trip_ms / period_ms - 1e-9))
 
     def span(self, grid: PilotGrid) -> int:
         """The subcarriers that share a precoder."""
@@ -46,7 +58,7 @@ class FeedbackSystem(System):
 
 
 class MethodSettings(Settings):
-    """A codec or an upsampler. Its other keys are the method's options."""
+    """A predictor, a codec or an upsampler. Its other keys are the method's options."""
 
     model_config = ConfigDict(extra="allow")
 
@@ -90,6 +102,8 @@ class MethodSettings(Settings):
 
 
 class Methods(Settings):
+    predictor: MethodSettings | None = None
+    """What the UE predicts the channel with, given like `codec`. Left out, it reports what it last measured."""
     codec: MethodSettings | None = None
     """What the UE reports with: a name, or a table of `name`, `checkpoint` and options. Left out, `perfect`."""
     upsampler: MethodSettings | None = None
@@ -99,7 +113,7 @@ class Methods(Settings):
 
     @property
     def methods(self) -> dict[str, MethodSettings]:
-        """The codec and the upsampler by kind, as far as they are given."""
+        """The predictor, the codec and the upsampler by kind, as far as they are given."""
         return {kind: method for kind in KINDS if (method := getattr(self, kind))}
 
     @property

@@ -66,7 +66,7 @@ class Plan:
         return {"jobs": self.jobs, "_layers": LayerCache()}
 
     def loop(self, setup: Setup) -> FeedbackLoop:
-        return FeedbackLoop.build(setup, setup.codec, setup.upsampler, setup.link.rank, self._layers)
+        return FeedbackLoop.build(setup, setup.codec, setup.upsampler, setup.link.rank, self._layers, setup.predictor)
 
     def run(self, setup: Setup, channels: Channels, cache: BlockCache | None = None) -> LoopRun:
         return LoopRun(setup, channels, setup.link.rank, self._layers, cache)
@@ -126,7 +126,7 @@ class Plan:
             require_room_for_a_group(setup, score)
         classes = {kind: layer_class(kind, method) for kind, method in setup.methods.items()}
         metrics = point.scored(classes["codec"].reports if "codec" in classes else "channel")
-        if any(cls.needs_uplink for cls in classes.values()) and not setup.grid.uplink:
+        if any(getattr(cls, "needs_uplink", False) for cls in classes.values()) and not setup.grid.uplink:
             raise no_uplink("it", setup)
         for checkpoint in setup.checkpoints:
             refuse_seen_users(read_checkpoint(checkpoint, with_weights=False), setup)

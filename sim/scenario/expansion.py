@@ -4,8 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from csiloop.components import CODECS, UPSAMPLERS
-from csiloop.components.core.catalog import built_in, check_limits
+from csiloop.components.core.catalog import CATALOGS, built_in, check_limits
 from csiloop.components.core.checkpoint import read_checkpoint
 from csiloop.components.core.errors import CsiloopError, unknown_name
 
@@ -159,8 +158,8 @@ def _resolve(
 
 def _check(point: ChainPoint) -> None:
     setup = point.setup
-    if setup.genie and (setup.codec or setup.upsampler):
-        raise CsiloopError("a genie knows the true channel, so it takes no codec or upsampler")
+    if setup.genie and setup.methods:
+        raise CsiloopError("a genie knows the true channel, so it takes no predictor, codec or upsampler")
     for kind, method in setup.methods.items():
         if not (isinstance(method.name, str) or callable(method.name)):
             raise CsiloopError(f"{kind}.name should be a name, not {method.name!r}")
@@ -173,7 +172,7 @@ def _check(point: ChainPoint) -> None:
             if entry.needs_uplink and not setup.srs.enabled:
                 raise no_uplink(method.name, setup)
         elif not method.is_users_own:
-            raise unknown_name(kind, method.name, CODECS if kind == "codec" else UPSAMPLERS)
+            raise unknown_name(kind, method.name, CATALOGS[kind])
     for checkpoint in setup.checkpoints:
         read_checkpoint(checkpoint, with_weights=False)
     if codec := built_in("codec", setup.codec and setup.codec.name):

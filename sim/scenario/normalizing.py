@@ -26,7 +26,7 @@ def automatic_name(chain: Document) -> AutomaticName:
 
 
 def method_title(kind: str, chain: Document) -> str:
-    """The short name of a tidy chain's "codec" or "upsampler"."""
+    """The short name of a tidy chain's "predictor", "codec" or "upsampler"."""
     name = chain.get(kind, {}).get("name", "perfect" if kind == "codec" else "none")
     return name.rpartition(":")[2] if isinstance(name, str) else getattr(name, "__name__", type(name).__name__)
 

@@ -30,7 +30,7 @@ def dotted(changes: Mapping[str, Any]) -> Document:
 
 
 def changed(document: Document, changes: Mapping[str, Any]) -> Document:
-    """A copy with the changes made. `codec.…` and `upsampler.…` reach every chain that they can apply to."""
+    """A copy with the changes made. A key such as `codec.bits` reaches every chain that it can apply to."""
     for key in changes.keys() & OVERRULED_BY.keys():
         document = with_key(document, OVERRULED_BY[key], None)
     if "channel.model" in changes:

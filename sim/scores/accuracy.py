@@ -1,4 +1,4 @@
-"""Scores of what the gNB knows against the true channel at the time of the report."""
+"""Scores of what the gNB knows against the true channel, at the time of the report or at the time of its use."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,11 +8,16 @@ import numpy as np
 
 from csiloop.components.metrics import rho, squared_cosines, squared_error_ratio
 from csiloop.components.precoders import subband_precoders
+from csiloop.components.predictors.alignment import phase_and_timing
 
 from ..link.phy.precoding import gnb_modes
 from ..link.phy.spectral_efficiency import spectral_efficiency
 from ..link.settings import LinkSettings
+from ..link.timeline import Timeline
+from ..loop.feedback_loop import AT_ONCE
+from ..loop.lost_reports import by_user
 from ..loop.messages import Decoded, Knowledge
+from ..loop.prediction import TimeOfUse
 from ..loop.run import LoopRun
 from ..loop.settings import FeedbackSettings
 from .base import Samples, Score
@@ -20,16 +25,34 @@ from .setup import Setup
 
 NamedValues = Iterator[tuple[str, np.ndarray]]
 
+_MOST_LAYERS = 4
+
 
 @dataclass(frozen=True)
 class PerReport(Score):
-    """Averages each user's values over its reports."""
+    """Averages each user's values over its reports at `snapshots`. A chain with memory reports from `first` on."""
+
+    first: int
+    use: TimeOfUse
+
+    @classmethod
+    def of(cls, setup: Setup) -> Self:
+        return cls(setup.scored_snapshots, setup.report_snapshots.start, AT_ONCE)
+
+    @staticmethod
+    def timing(setup: Setup) -> tuple[range, int, TimeOfUse]:
+        """The first three fields, for a score that follows `feedback.scored_at`."""
+        if setup.feedback.scored_at == "report":
+            return setup.scored_snapshots, setup.report_snapshots.start, AT_ONCE
+        timeline = Timeline.plan(setup, setup.link)
+        return timeline.reports[-(setup.feedback.reports or 0) :], timeline.reports.start, time_of_use(timeline)
 
     def measure(self, run: LoopRun, metrics: set[str]) -> dict[str, Samples]:
-        snapshots = self.whole_cycles(run)
+        snapshots, made = self.whole_cycles(run), self.made(run)
         reports = [
             dict(self.measure_report(run, snapshot, knowledge, metrics), bits=knowledge.bits)
-            for snapshot, knowledge in zip(snapshots, run.reports(snapshots), strict=True)
+            for snapshot, knowledge in zip(made, run.reports(made, use=self.use), strict=True)
+            if snapshot in snapshots
         ]
         return {name: np.mean([report[name] for report in reports], axis=0) for name in reports[0]}
 
@@ -37,26 +60,53 @@ class PerReport(Score):
         """The snapshots without a last unfinished cycle, so that full and short reports count in their true shares."""
         return self.snapshots[: len(self.snapshots) - len(self.snapshots) % run.loop.codec.cycle_reports]
 
+    def made(self, run: LoopRun) -> range:
+        """The snapshots of the scored reports, and of the earlier ones on which they depend."""
+        scored = self.whole_cycles(run)
+        depends = run.loop.has_memory or run.loop.source.feedback.lost_share
+        return range(self.first, scored.stop, scored.step) if depends else scored
+
+    def uses(self, snapshot: int, knowledge: Knowledge) -> Iterator[tuple[int, np.ndarray]]:
+        """Each interval of a report, and the snapshots that use it."""
+        intervals = self.use.interval_of_slots(knowledge.intervals)
+        for interval in np.unique(intervals):
+            yield int(interval), snapshot + np.array(self.use.snapshots)[intervals == interval]
+
     def measure_report(self, run: LoopRun, snapshot: int, knowledge: Knowledge, metrics: set[str]) -> NamedValues:
         raise NotImplementedError
 
 
+def time_of_use(timeline: Timeline) -> TimeOfUse:
+    return TimeOfUse(timeline.delay, timeline.reports.step)
+
+
 @dataclass(frozen=True)
 class ChannelError(PerReport):
-    """The end-to-end error, and that of each stage when the stages before it are exact (Lin et al., section II)."""
+    """The end-to-end error, and that of each stage when the stages before it are exact (Lin et al., section II).
+
+    It is scored at the snapshot of the CSI-RS, against the truth in the phase and timing in which the UE saw it.
+    """
 
     def measure_report(self, run: LoopRun, snapshot: int, knowledge: Knowledge, metrics: set[str]) -> NamedValues:
         if run.genie:
             return
         sounding = run.sounding(snapshot)
-        end_to_end = squared_error_ratio(knowledge.channel, sounding.truth)
+
+        def error(held: Any, wanted: np.ndarray) -> np.ndarray:
+            # A codec that predicts keeps a phase and a timing of its own, and so does a report from before a loss.
+            own = run.loop.codec.predicts | (bool(run.system.csi_rs.impairments) & ~knowledge.used)
+            turns = by_user(own, phase_and_timing(held, wanted), np.ones_like(held[:, :1, :1])) if own.any() else 1
+            return squared_error_ratio(held, wanted * turns)
+
+        end_to_end = error(knowledge.channel, sounding.impaired(sounding.truth))
         yield "nmse_db", end_to_end
         if "rho" in metrics:
             yield "rho", rho(knowledge.channel, sounding.truth)
         if "nmse_estimation_db" in metrics:
-            yield "nmse_estimation_db", squared_error_ratio(sounding.pilots, sounding.clean_pilots)
+            yield "nmse_estimation_db", squared_error_ratio(sounding.pilots, sounding.impaired(sounding.clean_pilots))
         if "nmse_feedback_db" in metrics:
-            yield "nmse_feedback_db", squared_error_ratio(knowledge.decoded, sounding.pilots)
+            made = self.made(run)
+            yield "nmse_feedback_db", error(knowledge.decoded, run.estimates(made)[made.index(snapshot)][:, 0])
         if "nmse_upsampling_db" in metrics:
             if np.array_equal(knowledge.decoded, sounding.clean_pilots) and not run.system.ssb_lag:
                 yield "nmse_upsampling_db", end_to_end
@@ -69,8 +119,8 @@ def _upsampling_error(run: LoopRun, upsampler: object, snapshot: int) -> np.ndar
     loop, sounding, grid = run.loop, run.sounding(snapshot), run.system.grid
     ssb = np.array(grid.ssb_beam, np.complex64) @ sounding.truth[..., list(grid.ssb)] if grid.ssb else None
     uplink = sounding.uplink if loop.needs_uplink else None
-    channel = loop.upsample(Decoded(sounding.clean_pilots, 0.0, ssb), uplink, sounding.uplink_noise_var)
-    return squared_error_ratio(channel, sounding.truth)
+    exact = Decoded(sounding.clean_pilots[:, None], np.zeros(len(sounding), np.float32), ssb)
+    return squared_error_ratio(loop.upsample(exact, uplink, sounding.uplink_noise_var), sounding.truth)
 
 
 @dataclass(frozen=True)
@@ -82,32 +132,46 @@ class Similarity(PerReport):
 
     @classmethod
     def of(cls, setup: Setup) -> Self:
-        return cls(setup.scored_snapshots, setup.scoring, setup.link.rank)
+        return cls(*cls.timing(setup), setup.scoring, setup.link.rank)
 
     def measure_report(self, run: LoopRun, snapshot: int, knowledge: Knowledge, metrics: set[str]) -> NamedValues:
         grid = run.system.grid
         for suffix, subbands in (("", self.scoring.subbands(grid)[1]), ("_subcarrier", np.arange(grid.subcarriers))):
-            if not metrics & {f"gcs{suffix}", f"sgcs{suffix}"}:
-                continue
-            truth = run.once_per_block(_true_eigenvectors, self, snapshot, tuple(subbands.tolist()))
-            if knowledge.channel is not None:
-                cosines = squared_cosines(self.eigenvectors(knowledge.channel, subbands), truth)
-            else:
+            if metrics & {f"gcs{suffix}", f"sgcs{suffix}", f"sgcs{suffix}_layer"}:
+                cosines = np.concatenate(list(self._squared_cosines(run, snapshot, knowledge, subbands)), axis=2)
+                yield f"gcs{suffix}", np.sqrt(cosines).mean(axis=(1, 2))
+                yield f"sgcs{suffix}", cosines.mean(axis=(1, 2))
+                yield f"sgcs{suffix}_layer", cosines.mean(axis=2)
+
+    def _squared_cosines(
+        self, run: LoopRun, snapshot: int, knowledge: Knowledge, subbands: np.ndarray
+    ) -> Iterator[np.ndarray]:
+        """[user, layer, subband], for each snapshot that uses the report."""
+        average, true = self.scoring.average, slice(None)
+        for interval, snapshots in self.uses(snapshot, knowledge):
+            held = knowledge.csi_in(interval)
+            if run.loop.reports_precoders:
                 # A chain may report on subbands of its own. Each overlap with a subband of the truth counts once.
                 reported, true = np.unique([run.loop.source.subbands, subbands], axis=1)
-                cosines = squared_cosines(knowledge.decoded[..., reported], truth[..., true])
-            yield f"gcs{suffix}", np.sqrt(cosines).mean(axis=(1, 2))
-            yield f"sgcs{suffix}", cosines.mean(axis=(1, 2))
-
-    def eigenvectors(self, channel: np.ndarray, subbands: np.ndarray) -> np.ndarray:
-        """[user, rx, port, subcarrier] -> [user, layer, port, subband]."""
-        if channel.shape[1] == 1 and subbands[-1] + 1 == len(subbands):
-            return channel.conj()
-        return subband_precoders(channel, subbands, self.rank, self.scoring.average)
+                held = held[..., reported]
+            else:
+                held = _eigenvectors(held, subbands, self.rank, average)
+            for later in snapshots.tolist():
+                truth = run.once_per_block(_true_eigenvectors, later, tuple(subbands.tolist()), average)
+                yield squared_cosines(held, truth[:, : self.rank, :, true])
 
 
-def _true_eigenvectors(run: LoopRun, score: Similarity, snapshot: int, subbands: tuple[int, ...]) -> np.ndarray:
-    return score.eigenvectors(run.sounding(snapshot).truth, np.array(subbands))
+def _eigenvectors(channel: np.ndarray, subbands: np.ndarray, rank: int, average: str) -> np.ndarray:
+    """[user, rx, port, subcarrier] -> [user, layer, port, subband]."""
+    if channel.shape[1] == 1 and subbands[-1] + 1 == len(subbands):
+        return channel.conj()
+    return subband_precoders(channel, subbands, rank, average)
+
+
+def _true_eigenvectors(run: LoopRun, snapshot: int, subbands: tuple[int, ...], average: str) -> np.ndarray:
+    """Those of every layer that a report can have, so that all ranks share them."""
+    truth = run.truth(snapshot)
+    return _eigenvectors(truth, np.array(subbands), min(_MOST_LAYERS, *truth.shape[1:3]), average)
 
 
 @dataclass(frozen=True)
@@ -116,31 +180,36 @@ class SpectralEfficiency(PerReport):
 
     @classmethod
     def of(cls, setup: Setup) -> Self:
-        return cls(setup.scored_snapshots, setup.link)
+        return cls(*cls.timing(setup), setup.link)
 
     @property
     def group(self) -> int:
         return self.link.users
 
     def measure_report(self, run: LoopRun, snapshot: int, knowledge: Knowledge, metrics: set[str]) -> NamedValues:
-        snapshots = self.whole_cycles(run)
-        modes = run.once(modes_of_reports, snapshots, run.loop.source.rank, self.link.prg)[snapshots.index(snapshot)]
-        rates = spectral_efficiency(
-            run.sounding(snapshot).truth,
-            knowledge.csi,
-            self.link,
-            seed=run.system.seed,
-            user_ids=run.channels.user_ids,
-            interference=run.once_per_block(_prefix_interference),
-            csi_modes=modes,
-        )
-        yield "spectral_efficiency", rates
+        made = self.made(run)
+        modes = run.once(modes_of_report, made, made.index(snapshot), run.loop.source.rank, self.use, self.link.prg)
+        rates = [
+            spectral_efficiency(
+                run.truth(later),
+                knowledge.decoded,
+                self.link,
+                seed=run.system.seed,
+                user_ids=run.channels.user_ids,
+                interference=run.once_per_block(_prefix_interference),
+                csi_modes=modes[:, interval],
+            )
+            for interval, snapshots in self.uses(snapshot, knowledge)
+            for later in snapshots.tolist()
+        ]
+        yield "spectral_efficiency", np.mean(rates, axis=0)
 
 
-def modes_of_reports(run: LoopRun, snapshots: range, rank: int | None, prg: Any) -> list[np.ndarray]:
-    """The directions that the gNB takes from each report, each [user, prg, mode, port]."""
+def modes_of_report(run: LoopRun, made: range, index: int, rank: int | None, use: TimeOfUse, prg: Any) -> np.ndarray:
+    """The directions that the gNB takes from one of the reports that are `made`, [user, interval, prg, mode, port]."""
+    knowledge, link = run.reports(made, rank, use)[index], LinkSettings(prg=prg)
     subbands = run.loop.source.subbands if run.loop.reports_precoders else None
-    return [gnb_modes(knowledge.csi, subbands, LinkSettings(prg=prg)) for knowledge in run.reports(snapshots, rank)]
+    return np.stack([gnb_modes(knowledge.csi_in(at), subbands, link) for at in range(knowledge.intervals)], axis=1)
 
 
 def _prefix_interference(run: LoopRun) -> np.ndarray | float:

@@ -26,7 +26,7 @@ _AROUND_THE_GRAPH = ("estimate", "encode_step", "encode", "to_bits", "decode_ste
 
 @dataclass(frozen=True)
 class Stage:
-    """The "encoder", "decoder" or "upsampler" of a chain: the `method` of `layer` that the loop called on `inputs`."""
+    """A chain's "predictor", "encoder", "decoder" or "upsampler": the loop called `method` on `inputs`."""
 
     name: str
     layer: Any
@@ -34,7 +34,7 @@ class Stage:
     inputs: tuple[Any, ...]
 
     def first_users(self, count: int) -> list[Any]:
-        return [x[:count] if isinstance(x, np.ndarray) else x for x in self.inputs]
+        return keras.tree.map_structure(lambda x: x[:count] if np.ndim(x) else x, list(self.inputs))
 
 
 def flops(stage: Stage, users: int, run: LoopRun) -> float:

@@ -2,17 +2,21 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
+from ..loop.feedback_loop import Callers
+from ..loop.messages import LoopState
 from ..loop.run import LoopRun
 from .base import LastReportScore, Samples, Unknown, UnknownCostError
+from .setup import Setup
 
 # A formula that depends on the data is averaged over this many users.
 _USERS_COUNTED = 32
 # The stages behind each metric, by the start of its name.
 _STAGES = {
+    "predictor": ("predictor",),
     "codec": ("encoder", "decoder"),
     "encoder": ("encoder",),
     "decoder": ("decoder",),
@@ -23,12 +27,19 @@ _STAGES = {
 
 @dataclass(frozen=True)
 class Cost(LastReportScore):
-    """Parameters, operations and CPU time for one user's first report, from the codec's input to the whole band.
+    """Parameters, operations and CPU time for one user's report, from the UE's estimate to the whole band.
 
+    A chain with memory is measured at the last report, after all earlier ones from the snapshot `first` on.
     The `paper_size` is the upsampler with its constructor's defaults. Its cost needs no trained weights.
     """
 
+    first: int
+
     first_block_only = True
+
+    @classmethod
+    def of(cls, setup: Setup) -> Self:
+        return cls(setup.scored_snapshots[-1:], setup.report_snapshots.start)
 
     def measure(self, run: LoopRun, metrics: set[str]) -> dict[str, Samples]:
         from .cost_measurement import Stage, cpu_ms, flops, parameters
@@ -37,8 +48,12 @@ class Cost(LastReportScore):
         if run.genie:
             return costs
         is_timed = any(metric.endswith("_ms") for metric in metrics)
-        calls = _calls(run, self.snapshots[0], len(run.channels) if is_timed else _USERS_COUNTED)
-        for metric in sorted(metrics):
+        snapshots = range(self.first, self.snapshots.stop) if run.loop.has_memory else self.snapshots
+        calls, state = _calls(run, snapshots, len(run.channels) if is_timed else _USERS_COUNTED)
+        users = len(state.held.values)
+        costs["ue_state_bytes"] = _bytes((state.predictor, state.ue and state.ue.codec)) / users
+        costs["gnb_state_bytes"] = _bytes(state.gnb) / users
+        for metric in sorted(metrics - costs.keys()):
             part, _, kind = metric.rpartition("_")
             stages = [Stage(name, *calls[name]) for name in _STAGES[part] if name in calls]
             if not stages:
@@ -59,24 +74,30 @@ class Cost(LastReportScore):
         return costs
 
 
-def _calls(run: LoopRun, snapshot: int, users: int) -> dict[str, tuple[Any, Callable[..., Any], tuple[Any, ...]]]:
-    """Runs the loop on one report of the first users, and notes each stage's layer, method and inputs."""
+def _calls(run: LoopRun, snapshots: range, users: int) -> tuple[dict[str, tuple[Any, Callable[..., Any], Any]], Any]:
+    """Runs the loop on the first users. Returns each stage's last layer, callable and inputs, and the loop's state."""
     loop, calls = run.loop, {}
-    sounding: Any = _FirstUsers(run.sounding(snapshot), users)
 
     def noting(name: str, layer: Any) -> Callable[..., Any]:
         def call(method: Callable[..., Any], *inputs: Any) -> Any:
-            if method is not loop.source:
-                calls[name] = layer, method, inputs
+            calls[name] = layer, method, inputs
             return method(*inputs)
 
         return call
 
-    uplink = sounding.uplink if loop.needs_uplink else None
-    report, _ = loop.encode(sounding, run=noting("encoder", loop.codec))
-    decoded, _ = loop.decode(report, uplink, run=noting("decoder", loop.codec))
-    loop.upsample(decoded, uplink, sounding.uplink_noise_var, run=noting("upsampler", loop.upsampler))
-    return calls
+    layers = {"predictor": loop.predictor, "encoder": loop.codec, "decoder": loop.codec, "upsampler": loop.upsampler}
+    callers, state = Callers(**{name: noting(name, layer) for name, layer in layers.items()}), LoopState()
+    for snapshot in snapshots:
+        sounding: Any = _FirstUsers(run.sounding(snapshot), users)
+        knowledge, state = loop.step(sounding, state, run=callers)
+    knowledge.whole_band(0)
+    return calls, state
+
+
+def _bytes(state: Any) -> int:
+    from keras import tree
+
+    return sum(np.asarray(part).nbytes for part in tree.flatten(state) if part is not None)
 
 
 class _FirstUsers:

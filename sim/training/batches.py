@@ -133,19 +133,18 @@ class Batches:
 
     def _example(self, sounding: Sounding) -> Example:
         loop, source, noise_var = self.loop, sounding.pilots, sounding.noise_var
-        uplink = sounding.uplink if loop.needs_uplink else None
         if self.model is loop.codec:
             # Without noise the eigenvectors need not be found twice.
             source = loop.source(source)
             is_clean = loop.reports_precoders and not noise_var.any()
-            target = source if is_clean else loop.source(sounding.clean_pilots)
+            target = source if is_clean else loop.source(sounding.impaired(sounding.clean_pilots))
         else:
-            target = sounding.truth
+            target = sounding.impaired(sounding.truth)
             if self.model is loop.upsampler or (loop.upsampler and loop.upsampler.needs_noise_var):
-                decoded, _ = loop.decode(loop.encode(sounding)[0], uplink)
-                source = decoded.values if self.model is loop.upsampler else source
-                noise_var = np.broadcast_to(decoded.noise_var, len(source)).astype(np.float32)
-        uplink = uplink if self.model.needs_uplink else None
+                knowledge, _ = loop.step(sounding)
+                source = knowledge.decoded if self.model is loop.upsampler else source
+                noise_var = knowledge.report.noise_var
+        uplink = sounding.uplink if self.model.needs_uplink else None
         return Example(source, target, uplink, noise_var, sounding.uplink_noise_var)
 
     def _shift(self, example: Example, rng: np.random.Generator) -> Example:

@@ -108,7 +108,8 @@ def _methods_and_points(wanted: Any, points: list[ChainPoint]) -> tuple[list[Any
     if isinstance(wanted, str) and wanted.lower() not in CODECS | UPSAMPLERS:
         named = [point for point in points if point.chain.lower() == wanted.lower() and point.setup.upsampler]
         if named:
-            return [method.name for method in named[0].setup.methods.values() if method != PERFECT], named
+            setup = named[0].setup
+            return [method.name for method in (setup.codec, setup.upsampler) if method and method != PERFECT], named
         methods = [name.strip() for name in wanted.split("+", 1)]
     return methods, [point for point in points if all(_uses(point, method) for method in methods)]
 

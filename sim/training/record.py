@@ -82,9 +82,9 @@ def _score(batches: Batches) -> dict[str, float]:
     for sounding in batches.validation_soundings():
         knowledge, _ = loop.step(sounding)
         if loop.upsampler is None:
-            scores.append(score(knowledge.decoded, loop.source(sounding.clean_pilots)))
+            scores.append(score(knowledge.decoded, loop.source(sounding.impaired(sounding.clean_pilots))))
         else:
-            scores.append(score(knowledge.channel, sounding.truth))
+            scores.append(score(knowledge.channel, sounding.impaired(sounding.truth)))
     mean = float(np.concatenate(scores).mean())
     if loop.reports_precoders:
         return {"sgcs": round(mean, 4)}

@@ -3,37 +3,16 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from csiloop.components import ChannelCodec, CsiloopError, Upsampler
-from csiloop.components.feedback.bits import pack_floats, unpack_floats
-from csiloop.sim import generate, run
+from csiloop.components import CsiloopError, Upsampler
+from csiloop.sim import run
 from csiloop.sim.loop.feedback_loop import FeedbackLoop
 from csiloop.sim.loop.messages import LoopState
 from csiloop.sim.loop.noise_report import NOISE_BITS, decode_noise_var, encode_noise_var
-from csiloop.sim.loop.run import LoopRun
 from csiloop.sim.loop.settings import MethodSettings
-from csiloop.sim.scenario.expansion import expand
 from csiloop.sim.signals.sounding import sound
 
 PCA = {"name": "pca-ad", "components": 2}
 MEASURED = ("pilots", "noise_var", "ssb", "uplink", "uplink_noise_var")
-
-
-class Differences(ChannelCodec):
-    """Sends each report less the one before, so it is right only if both ends keep their own state."""
-
-    has_memory = True
-
-    @property
-    def num_bits(self):
-        return 64 * self.panel.ports * self.frequencies
-
-    def encode_step(self, report, state=None, noise_var=0.0):
-        return pack_floats(report - (0 if state is None else state["ue"])), {"ue": report}
-
-    def decode_step(self, bits, state=None, uplink=None):
-        report = unpack_floats(bits).reshape(len(bits), 1, self.panel.ports, -1)
-        report = report + (0 if state is None else state["gnb"])
-        return report, {"gnb": report}
 
 
 class Listening(Upsampler):
@@ -44,13 +23,8 @@ class Listening(Upsampler):
         return np.repeat(pilots, self.grid.pilot_step, axis=-1)
 
 
-def loop_run(scenario):
-    (point,), _ = expand(scenario)
-    return LoopRun(point.setup, generate(scenario))
-
-
-def test_each_end_keeps_its_own_state_from_report_to_report(small):
-    moving = loop_run(small({"channel.slots": 4, "channel.speed_kmh": 300}, chain=[{"codec": Differences}]))
+def test_each_end_keeps_its_own_state_from_report_to_report(small, differences, loop_run):
+    moving = loop_run(small({"channel.slots": 4, "channel.speed_kmh": 300}, chain=[{"codec": differences}]))
     for snapshot, knowledge in enumerate(moving.reports(range(4))):
         np.testing.assert_allclose(knowledge.decoded, moving.sounding(snapshot).pilots, atol=1e-5)
     # Another schedule is another history, whose results must not be taken from the first.
@@ -59,29 +33,30 @@ def test_each_end_keeps_its_own_state_from_report_to_report(small):
     np.testing.assert_allclose(second.decoded, moving.sounding(1).pilots - moving.sounding(0).pilots, atol=1e-5)
 
 
-def test_a_codec_that_hides_its_memory_is_refused(small):
-    hidden = type("Hidden", (Differences,), {"has_memory": False})
+def test_a_codec_that_hides_its_memory_is_refused(small, differences):
+    hidden = type("Hidden", (differences,), {"has_memory": False})
     with pytest.raises(CsiloopError, match="has_memory must be True"):
         run(small(chain=[{"codec": hidden}]))
 
 
 @pytest.mark.parametrize("codec", [PCA, PCA | {"basis_period": 2}, "perfect"])
-def test_a_study_gives_what_stepping_gives_from_the_estimates_alone(small, codec):
+def test_a_study_gives_what_stepping_gives_from_the_estimates_alone(small, loop_run, codec):
     scenario = small({"channel.slots": 4}, chain=[{"codec": codec, "upsampler": "ul-wiener"}])
     study, state = loop_run(scenario), LoopState()
     loop = FeedbackLoop.build(scenario, scenario.chain[0].codec, scenario.chain[0].upsampler)
     for snapshot, in_study in enumerate(study.reports(range(4))):
-        sounding = sound(study.channels, scenario, snapshot)
+        sounding = sound(study.channels, study.system, snapshot)
         stepped, state = loop.step(SimpleNamespace(**{name: getattr(sounding, name) for name in MEASURED}), state)
         np.testing.assert_allclose(in_study.channel, stepped.channel, atol=1e-3)
         np.testing.assert_equal(in_study.bits, stepped.bits)
 
 
-def test_an_upsampler_learns_the_noise_only_from_counted_bits(small):
+def test_an_upsampler_learns_the_noise_only_from_counted_bits(small, loop_run):
     listening, deaf = (
         loop_run(small({"csi_rs.snr_db": 13.4}, chain=[{"upsampler": u}])) for u in (Listening, "linear")
     )
     (with_field,), (without,) = listening.reports(range(1)), deaf.reports(range(1))
+    assert with_field.channel.shape == without.channel.shape
     np.testing.assert_allclose(listening.loop.upsampler.told, 10**-1.3, rtol=1e-6)
     assert set(without.bits) == {64 * 8 * 12} and set(with_field.bits - without.bits) == {7}
 
@@ -101,7 +76,7 @@ def test_methods_with_large_arrays_as_options_are_told_apart():
     assert len({MethodSettings(name="a:b", taps=taps) for taps in (first, first, second, [1], (1,))}) == 3
 
 
-def test_two_schedules_that_meet_at_a_snapshot_do_not_share_its_report(small):
+def test_two_schedules_that_meet_at_a_snapshot_do_not_share_its_report(small, loop_run):
     scenario = small({"channel.slots": 3}, chain=[{"codec": PCA | {"basis_period": 2}}])
     study = loop_run(scenario)
     update, full = study.reports(range(2))[1], study.reports(range(1, 3))[0]
