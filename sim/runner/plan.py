@@ -24,6 +24,7 @@ from ..loop.settings import without_uplink
 from ..loop.subbands import subband_notices
 from ..scenario.expansion import ChainPoint, expand, no_uplink
 from ..scenario.loading import Scenario
+from ..scores.accuracy import unpredicted_notices
 from ..scores.base import Ratio, Unknown
 from ..scores.catalog import METRICS
 from ..scores.setup import Cell, Setup
@@ -135,6 +136,7 @@ class Plan:
             raise CsiloopError(f"its codec repeats after {cycle} reports, and needs as many; raise channel.slots")
         if setup.codec and setup.is_nr:
             self.note(*subband_notices(setup.codec.label, loop.codec, setup.grid, setup.feedback.span(setup.grid)))
+        self.note(*unpredicted_notices(loop, scores.values()))
         system = part_of(setup, System) if loop.needs_uplink else without_uplink(setup)
         numbers = {}
         for metric in metrics:

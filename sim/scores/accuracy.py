@@ -1,6 +1,6 @@
 """Scores of what the gNB knows against the true channel, at the time of the report or at the time of its use."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -14,7 +14,7 @@ from ..link.phy.precoding import gnb_modes
 from ..link.phy.spectral_efficiency import spectral_efficiency
 from ..link.settings import LinkSettings
 from ..link.timeline import Timeline
-from ..loop.feedback_loop import AT_ONCE
+from ..loop.feedback_loop import AT_ONCE, FeedbackLoop
 from ..loop.lost_reports import by_user
 from ..loop.messages import Decoded, Knowledge
 from ..loop.prediction import TimeOfUse
@@ -74,6 +74,16 @@ class PerReport(Score):
 
     def measure_report(self, run: LoopRun, snapshot: int, knowledge: Knowledge, metrics: set[str]) -> NamedValues:
         raise NotImplementedError
+
+
+def unpredicted_notices(loop: FeedbackLoop, scores: Iterable[Score]) -> list[str]:
+    """A line for a chain that can predict, if its precoders are scored at a time that needs no prediction."""
+    at_report = any(isinstance(score, Similarity | SpectralEfficiency) and score.use == AT_ONCE for score in scores)
+    if not (at_report and (loop.predictor or loop.codec.predicts)):
+        return []
+    return [
+        'Precoders are scored at the time of the CSI-RS. To see what prediction adds, set feedback.scored_at = "use".'
+    ]
 
 
 def time_of_use(timeline: Timeline) -> TimeOfUse:

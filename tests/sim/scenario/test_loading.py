@@ -75,7 +75,7 @@ def test_files_as_people_save_them(saved, tmp_path):
         ({"chain": [{"codec": {"name": "pca-ad", "component": 2}}]}, "did you mean 'components'"),
         ({"chain": [{"codec": "type1", "upsampler": "linear"}]}, "no phase across subbands"),
         ({"chain": [{"codec": "type1"}], "metrics": ["nmse_db"]}, "no phase across subbands"),
-        ({"chain": [{"genie": True, "upsampler": "linear"}]}, "takes no codec or upsampler"),
+        ({"chain": [{"genie": True, "upsampler": "linear"}]}, "takes no predictor, codec or upsampler"),
         ({"chain": [{"upsampler": "linear"}] * 2}, "two chains are named 'linear'"),
         ({"chain": [{"upsampler": "ul-wiener", "srs": {"enabled": False}}]}, "needs the uplink"),
         ({"chain": [{"upsampler": {"name": "srcnn", "checkpoint": "no.npz"}}]}, "'no.npz' is neither a file"),
