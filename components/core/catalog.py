@@ -67,6 +67,9 @@ CODECS: dict[str, Method] = {
     "type1": Method("type1:Type1", ("mode", "wideband"), "precoders"),
     "type2": Method("type2:Type2", ("beams", "psk", "subband_amplitude"), "precoders"),
     "etype2": Method("etype2:EType2", ("combination", "precoders_per_subband"), "precoders"),
+    "etype2-doppler": Method(
+        "etype2_doppler:EType2Doppler", ("combination", "intervals", "precoders_per_subband"), "precoders"
+    ),
     "entropy-ad": Method("entropy.codecs:EntropyAD", ("bits", "paths"), learned=True, limits=_ENTROPY_LIMITS),
     "entropy-ev": Method(
         "entropy.codecs:EntropyEV", ("bits", "paths"), "precoders", learned=True, limits=_ENTROPY_LIMITS

@@ -60,8 +60,8 @@ class BeamCombination(PrecoderCodec):
     def decoder_flops(self, bits: np.ndarray) -> float:
         """Besides combining the beams, about 8 operations make each one's weight from its amplitude and phase."""
         selection = self._format.selection
-        weights = 8 * self.rank * 2 * selection.count * self.frequencies
-        return weights + selection.combine_flops(self.rank, self.frequencies) + self.unit_norm_flops
+        weights = 8 * self.rank * 2 * selection.count * self._columns
+        return weights + selection.combine_flops(self.rank, self._columns) + self.unit_norm_flops
 
 
 class Type2(BeamCombination):

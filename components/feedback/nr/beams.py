@@ -15,6 +15,8 @@ from .fields import FieldReader, subset_index, subset_members
 
 # (N1, N2) of Table 5.2.2.2.1-2. N1 counts columns and N2 rows.
 LAYOUTS = ((2, 1), (2, 2), (4, 1), (3, 2), (6, 1), (4, 2), (8, 1), (4, 3), (6, 2), (12, 1), (4, 4), (8, 2), (16, 1))
+# Release 19's, Table 5.2.2.2.1a-1: 48, 64 and 128 ports.
+LARGE_LAYOUTS = ((8, 3), (6, 4), (16, 2), (8, 4), (16, 4), (8, 8))
 TINY = np.float32(1e-12)
 
 
@@ -58,6 +60,44 @@ def first_best(scores: np.ndarray, axis: int = -1) -> np.ndarray:
     return np.argmax(scores >= best - 1e-5 * np.abs(best), axis=axis)
 
 
+class BeamPowers:
+    """The power of signals in each of many DFT beams, from their correlation at every distance between elements."""
+
+    def __init__(self, panel: Panel, beams: np.ndarray) -> None:
+        """`beams` are [beam, element]."""
+        column, row = np.divmod(np.arange(beams.shape[1]), panel.rows)
+        place = 2 * panel.rows * column + row
+        distances = (place[:, None] - place).ravel()
+        # A negative distance only gives the conjugate of a positive one.
+        self._pairs = np.argsort(distances, kind="stable")[np.sum(distances < 0) :]
+        self._firsts = np.unique(distances[self._pairs], return_index=True)[1]
+        one, other = np.divmod(self._pairs[self._firsts], beams.shape[1])
+        weights = beams[:, one] * beams[:, other].conj() * np.where(one == other, 1, 2)
+        self._weights = as_reals(weights.astype(np.complex64), 1).T
+
+    def __call__(self, signals: np.ndarray) -> np.ndarray:
+        """[batch, element, signal] -> the summed power, [batch, beam]."""
+        pairs = (signals @ adjoint(signals)).reshape(len(signals), -1).take(self._pairs, axis=1)
+        return np.maximum(as_reals(np.add.reduceat(pairs, self._firsts, axis=1), 1) @ self._weights, 0)
+
+    def flops(self, elements: int, signals: int) -> float:
+        return flops.matmul(elements, signals, elements) + 2 * len(self._pairs) + 2 * self._weights.size
+
+
+def orthogonal_beams(panel: Panel) -> np.ndarray:
+    """The unit beams N1·n2 + n1 of each rotation q1·O2 + q2, [rotation, beam, element]."""
+    o1, o2, elements = oversampling(panel.columns), oversampling(panel.rows), panel.rows * panel.columns
+    q1, q2 = np.divmod(np.arange(o1 * o2)[:, None], o2)
+    n2, n1 = np.divmod(np.arange(elements), panel.columns)
+    return (dft_beams(panel.columns, panel.rows, o1 * n1 + q1, o2 * n2 + q2) / np.sqrt(elements)).astype(np.complex64)
+
+
+def by_element(targets: np.ndarray) -> np.ndarray:
+    """[batch, layer, port, subband] -> [batch, element, layer · polarisation · subband]."""
+    batch, _, ports, subbands = targets.shape
+    return targets.reshape(batch, -1, ports // 2, subbands).swapaxes(1, 2).reshape(batch, ports // 2, -1)
+
+
 class BeamSelection:
     """`count` orthogonal beams, shared by both polarisations and all layers (5.2.2.2.3).
 
@@ -65,15 +105,10 @@ class BeamSelection:
     """
 
     def __init__(self, panel: Panel, count: int) -> None:
-        self.count = count
-        self.elements = panel.rows * panel.columns
-        o1, o2 = oversampling(panel.columns), oversampling(panel.rows)
-        q1, q2 = np.divmod(np.arange(o1 * o2)[:, None], o2)
-        n2, n1 = np.divmod(np.arange(self.elements), panel.columns)
-        beams = dft_beams(panel.columns, panel.rows, o1 * n1 + q1, o2 * n2 + q2) / np.sqrt(self.elements)
-        self._beams = beams.astype(np.complex64)  # [rotation, beam, element]
-        self._projectors = as_reals(self._beams[..., None] * self._beams[..., None, :].conj(), 2)
-        self._widths = width_for(o1 * o2), width_for(comb(self.elements, count))
+        self.count, self._beams = count, orthogonal_beams(panel)
+        self.rotations, _, self.elements = self._beams.shape
+        self._powers = BeamPowers(panel, self._beams.reshape(-1, self.elements))
+        self._widths = width_for(self.rotations), width_for(comb(self.elements, count))
         self.num_bits = sum(self._widths)
 
     def fields(self, rotation: np.ndarray, beams: np.ndarray) -> list[tuple[np.ndarray, int]]:
@@ -90,9 +125,8 @@ class BeamSelection:
         rotations [batch, choice], beams [batch, choice, beam] and coefficients [batch, choice, layer, 2L, subband].
         """
         batch, rank, _, subbands = targets.shape
-        halves = targets.reshape(batch, -1, self.elements, subbands).swapaxes(1, 2).reshape(batch, self.elements, -1)
-        energy = as_reals(halves @ adjoint(halves), 1) @ self._projectors.reshape(-1, 2 * self.elements**2).T
-        energy = np.maximum(energy, 0).reshape(batch, -1, self.elements)
+        halves = by_element(targets)
+        energy = self._powers(halves).reshape(batch, -1, self.elements)
         merit = (np.sort(energy)[..., -self.count :] ** np.float32(1.1)).sum(axis=-1)
         rotations = np.argsort(-merit, kind="stable")[:, :length]
         energy = np.take_along_axis(energy, rotations[..., None], axis=1)
@@ -102,9 +136,8 @@ class BeamSelection:
         return rotations, beams, coefficients.reshape(batch, -1, rank, 2 * self.count, subbands)
 
     def shortlist_flops(self, rank: int, subbands: int, length: int) -> float:
-        rotations, elements, halves = len(self._beams), self.elements, 2 * rank * subbands
-        energy = flops.matmul(elements, halves, elements) + flops.real_matmul(1, 2 * elements**2, rotations * elements)
-        return energy + flops.matmul(min(length, rotations) * self.count, elements, halves)
+        halves, beams = 2 * rank * subbands, min(length, self.rotations) * self.count
+        return self._powers.flops(self.elements, halves) + flops.matmul(beams, self.elements, halves)
 
     def combine_flops(self, rank: int, subbands: int) -> float:
         return 2 * rank * subbands * (flops.UNIT_NORM * self.count + flops.matmul(self.elements, self.count, 1))

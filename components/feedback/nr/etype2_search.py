@@ -1,81 +1,129 @@
-"""The UE's search for an enhanced Type II report, which the standard leaves open.
+"""The UE's search for a Type II report of Release 16 or later, which the standard leaves open.
 
-It maximises the SGCS, which does not depend on each subband's phase and gain. But they decide how sparse the
-precoder is in delay, so the search alternates between choosing coefficients and re-fitting those phases and gains,
-from several rotations and starting phases.
+It maximises the SGCS, which does not depend on the phase and gain of each subband and interval. But they decide how
+sparse the precoder is in delay and Doppler, so the search alternates between choosing coefficients and re-fitting
+those phases and gains. It starts from several rotations, phase slopes and Doppler terms, and drops the worst.
 
-Work arrays are [2L, subband or delay, layer, candidate], so that every step is one long loop over candidates.
+Work arrays are [row, subband or delay, layer, candidate], so that every step is one long loop over candidates.
 """
+
+from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 
 from ...core import flops
 from ...core.arrays import phasor, power
 from .beams import TINY, first_best
-from .etype2_report import EType2Format, EType2Pmi
+from .coefficients import CoefficientFormat, EType2Pmi
+from .sgcs_step import doppler_terms, sgcs_step
 
-ROTATIONS = 3
-# Starting phase slopes over the band, in delay bins.
-SLOPES = (0, 0.25, -0.25)
-# The rounds of the search, as (candidates kept for each report, refinements of each): for one layer, and for several.
-ROUNDS = ((9, 2), (4, 3), (2, 4))
-LAYERED_ROUNDS = ((9, 1), (3, 2), (1, 4))
+
+class Schedule(NamedTuple):
+    """The `starts` of a search, and its `rounds` as (candidates kept for each report, refinements of each).
+
+    A start is a place in the shortlist of rotations, and phase slopes over the band and over time, in quarter bins.
+    """
+
+    starts: tuple[tuple[int, int, int], ...]
+    rounds: tuple[tuple[int, int], ...]
+
+
+_STILL = tuple(product(range(3), (0, 1, -1), (0,)))
+# A third of all combinations, with each value of each kind among them.
+_MOVING = (
+    *((0, 0, 0), (0, 0, 1), (0, 0, 3), (0, 0, 2), (0, 1, 0), (0, -1, 0)),
+    *((1, 0, 0), (1, 1, 1), (1, -1, 3), (2, 0, 0), (2, 1, 3), (2, -1, 1)),
+)
+# By whether there are several intervals, and several layers.
+SCHEDULES = {
+    (False, False): Schedule(_STILL, ((9, 2), (4, 3), (2, 4))),
+    (False, True): Schedule(_STILL, ((9, 1), (3, 2), (1, 4))),
+    (True, False): Schedule(_MOVING, ((12, 2), (4, 3), (2, 4))),
+    (True, True): Schedule(_MOVING, ((12, 1), (3, 2), (1, 4))),
+}
 # Shifts of the amplitude and phase grids, in steps.
 OFFSETS = np.linspace(-0.4, 0.4, 5, dtype=np.float32)
 
 
 class EType2Search:
-    def __init__(self, layout: EType2Format) -> None:
+    def __init__(self, layout: CoefficientFormat) -> None:
         self._layout = layout
+        starts, self._rounds = SCHEDULES[layout.intervals > 1, layout.rank > 1]
+        self._choices, slopes, self._time_slopes = np.array(starts).T
+        self._choices %= layout.selection.rotations
         subbands = np.arange(layout.subbands)
         self._to_subbands = phasor(2 * np.pi * np.outer(subbands, subbands) / layout.subbands)
         self._to_delays = self._to_subbands.conj() / np.float32(layout.subbands)
-        self._slopes = phasor(2 * np.pi * np.outer(subbands, SLOPES) / layout.subbands)
-        # Which delays each M_initial mod 2M_υ allows, [window, delay].
-        first = np.arange(layout.span) - layout.span * (np.arange(layout.span) > 0)
-        self._windows = (subbands - first[:, None]) % layout.subbands < layout.span
+        self._slopes = phasor(np.pi / 2 * np.outer(subbands, slopes) / layout.subbands)
+        # The phase of each interval at every quarter of a Doppler bin, [quarter bin, interval].
+        self._turns = phasor(
+            np.pi / 2 * np.outer(range(4 * layout.intervals), range(layout.intervals)) / layout.intervals
+        )
 
     def __call__(self, targets: np.ndarray) -> EType2Pmi:
-        """`targets` are unit eigenvectors, [batch, layer, port, subband]."""
-        batch = len(targets)
-        rotations, beams, wanted = self._layout.selection.shortlist(targets, ROTATIONS)
+        """`targets` are unit eigenvectors, [batch, layer, port, interval · subband]."""
+        layout, batch = self._layout, len(targets)
+        rotations, beams, wanted = layout.selection.shortlist(targets, self._choices.max() + 1)
         wanted = _align(np.ascontiguousarray(wanted.reshape(-1, *wanted.shape[2:]).transpose(2, 3, 1, 0)))
-        wanted = (wanted[..., None] * self._slopes[:, None, None]).reshape(*wanted.shape[:3], -1)
-        origin = np.arange(wanted.shape[-1]) // len(SLOPES)
-        aim, score = wanted, None
-        for kept, refinements in ROUNDS if self._layout.rank == 1 else LAYERED_ROUNDS:
+        wanted = wanted.reshape(-1, layout.intervals, layout.subbands, layout.rank, rotations.size)
+        origin = (np.arange(batch)[:, None] * rotations.shape[1] + self._choices).ravel()
+        bins = self._doppler_bins(wanted, origin)
+        wanted = wanted.take(origin, axis=-1)
+        wanted *= np.tile(self._slopes, batch)[:, None]
+        phasors = np.ascontiguousarray(np.moveaxis(self._turns[bins], -1, 1))
+        aim = doppler_terms(_merged(wanted), _merged(phasors)).reshape(layout.rows, *wanted.shape[2:])
+        score = None
+        for kept, refinements in self._rounds:
             if score is not None:
                 best = _best_of_each(score, batch, kept)
-                wanted, aim, origin = wanted[..., best], aim[..., best], origin[best]
+                wanted, aim, phasors, bins, origin = (x.take(best, -1) for x in (wanted, aim, phasors, bins, origin))
             for _ in range(refinements):
                 taps = _transform(self._to_delays, aim)
-                score, aim = _refit(_transform(self._to_subbands, taps * self._support(power(taps))[0]), wanted)
-        pmi = self._quantize(
-            _transform(self._to_delays, aim), rotations.ravel()[origin], beams.reshape(rotations.size, -1)[origin]
-        )
-        # The report puts the strongest delay first, which turns each subband's phase and so leaves the SGCS alone.
-        inner = (self._layout.coefficients(pmi).conj() * wanted.transpose(3, 2, 0, 1)).sum(axis=2)
-        score = power(inner).sum(axis=(1, 2)).reshape(batch, -1)
+                taps *= self._support(power(taps))[0]
+                score, aim = _step(_transform(self._to_subbands, taps), phasors, wanted)
+        doppler = (bins[-1] - bins[0]) // 4 % layout.intervals
+        chosen_beams = rotations.ravel()[origin], beams.reshape(rotations.size, -1)[origin]
+        pmi = self._quantize(_transform(self._to_delays, aim), *chosen_beams, doppler)
+        if len(origin) == batch:
+            return pmi
+        # The report shifts delays and Doppler terms, which turns each precoder's phase and so leaves the SGCS alone.
+        wanted = wanted.reshape(len(wanted), -1, *wanted.shape[3:]).transpose(3, 2, 0, 1)
+        score = power((layout.coefficients(pmi).conj() * wanted).sum(axis=2)).sum(axis=(1, 2)).reshape(batch, -1)
         best = np.arange(batch) * score.shape[1] + first_best(score)
         return EType2Pmi(*(field[best] for field in pmi))
 
     def flops(self) -> float:
         """The real operations of one search."""
-        layout, rounds = self._layout, ROUNDS if self._layout.rank == 1 else LAYERED_ROUNDS
-        beams, subbands = 2 * layout.selection.count, layout.subbands
-        transform = flops.matmul(beams, subbands, subbands)
-        # For each coefficient, `_support` and `_refit` take about 30 operations besides the sorting.
-        refinement = 2 * transform + flops.sort(beams * subbands) + 30 * beams * subbands
+        layout, choices = self._layout, self._choices.max() + 1
+        rows, subbands, intervals = layout.rows, layout.subbands, layout.intervals
+        entries = 2 * layout.selection.count * intervals * subbands
+        transform = flops.matmul(rows, subbands, subbands)
+        # From Doppler terms to intervals, or back.
+        turning = flops.matmul(entries, 2, 1) if intervals > 1 else 0
+        # For each entry, `_support` and `sgcs_step` take about 30 operations besides the sorting and the turning.
+        refinement = 2 * (transform + turning) + flops.sort(rows * subbands) + 30 * entries
         # Quantising tries 10 ladders and 5 turns on each kept coefficient, in about 15 operations each.
-        quantizing = refinement - transform + 15 * 3 * len(OFFSETS) * beams * layout.delay_count
-        refinements, finalists = sum(kept * count for kept, count in rounds), rounds[-1][0]
-        shortlist = layout.selection.shortlist_flops(layout.rank, subbands, ROTATIONS)
-        return shortlist + layout.rank * (refinements * refinement + finalists * quantizing)
+        quantizing = refinement - transform + 15 * 3 * len(OFFSETS) * rows * layout.delay_count
+        starting = turning * (2 * intervals * choices + len(self._choices))
+        refinements, finalists = sum(kept * count for kept, count in self._rounds), self._rounds[-1][0]
+        shortlist = layout.selection.shortlist_flops(layout.rank, intervals * subbands, choices)
+        return shortlist + layout.rank * (starting + refinements * refinement + finalists * quantizing)
+
+    def _doppler_bins(self, wanted: np.ndarray, origin: np.ndarray) -> np.ndarray:
+        """The two strongest Doppler terms on each start's grid, in quarter bins: [term, layer, candidate]."""
+        intervals, rank = self._layout.intervals, self._layout.rank
+        if intervals == 1:
+            return np.zeros((1, rank, len(origin)), int)
+        spectrum = power(_transform(self._turns.conj(), wanted)).sum(axis=0).sum(axis=1)
+        offset = np.resize(self._time_slopes, len(origin))
+        on_grid = spectrum.reshape(intervals, 4, rank, -1)[:, offset, :, origin]
+        return 4 * np.argsort(-on_grid, axis=1, kind="stable")[:, :2].transpose(1, 2, 0) + offset
 
     def _support(self, energy: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """Which coefficients to keep, by their `energy`.
 
-        Returns that mask, each delay's merit [delay, layer, candidate], the flattened [2L, delay] position of each
+        Returns that mask, each delay's merit [delay, layer, candidate], the flattened [row, delay] position of each
         layer's strongest coefficient [layer, candidate] and the window [candidate].
         """
         layout = self._layout
@@ -84,11 +132,11 @@ class EType2Search:
         peak = strongest % subbands
         merit = energy.sum(axis=0)
         window = np.zeros(candidates, int)
-        if layout.windowed:
+        if layout.windows is not None:
             delay = np.arange(subbands)[:, None, None]
             about_peak = np.take_along_axis(merit, (delay + peak) % subbands, axis=0)
-            window = first_best(self._windows @ about_peak.sum(axis=1), axis=0)
-            merit = np.where(self._windows[window, (delay - peak) % subbands], merit, -1)
+            window = first_best(layout.windows @ about_peak.sum(axis=1), axis=0)
+            merit = np.where(layout.windows[window, (delay - peak) % subbands], merit, -1)
         # Every layer keeps its strongest coefficient, however weak beside other layers'.
         np.put_along_axis(merit, peak[None], np.inf, axis=0)
         cells = (energy * (merit > _largest_dropped(merit, layout.delay_count))).reshape(-1, rank, candidates)
@@ -98,44 +146,45 @@ class EType2Search:
             keep &= cells > _largest_dropped((cells * keep).reshape(-1, candidates), layout.total_limit)
         return keep.reshape(energy.shape), merit, strongest, window
 
-    def _quantize(self, taps: np.ndarray, rotation: np.ndarray, beams: np.ndarray) -> EType2Pmi:
+    def _quantize(self, taps: np.ndarray, rotation: np.ndarray, beams: np.ndarray, doppler: np.ndarray) -> EType2Pmi:
         layout = self._layout
         keep, merit, position, window = self._support(power(taps))
         strongest, peak = np.divmod(position, layout.subbands)
         delays = np.argsort(-merit, axis=0, kind="stable")[: layout.delay_count]
         delays = np.sort((delays - peak) % layout.subbands, axis=0)
         taps, keep = (np.take_along_axis(x, (delays + peak)[None] % layout.subbands, axis=1) for x in (taps, keep))
-        beam = np.arange(len(taps))[:, None, None, None]
-        is_strongest = (beam == strongest) & (delays == 0)
-        is_weaker = beam // layout.selection.count != strongest // layout.selection.count
+        row = np.arange(len(taps))[:, None, None, None]
+        is_strongest = (row == strongest) & (delays == 0)
+        is_weaker = layout.polarizations[row] != layout.polarizations[strongest]
         anchor = np.take_along_axis(taps[:, 0], strongest[None], axis=0)
         taps = np.where(is_strongest, 1, taps * keep * (anchor.conj() / (power(anchor) + TINY)))
         reference, amplitudes, bitmap = _quantize_amplitudes(np.abs(taps), is_strongest, is_weaker)
         phases = _quantize_phases(taps, is_strongest)
         grids = (x.transpose(3, 2, 1, 0) for x in (bitmap, amplitudes * bitmap, phases * bitmap))
-        return EType2Pmi(rotation, beams, window, delays.T, strongest.T, reference.T, *grids)
+        return EType2Pmi(rotation, beams, window, delays.T, strongest.T, reference.T, *grids, doppler.T)
 
 
 def _transform(matrix: np.ndarray, x: np.ndarray) -> np.ndarray:
-    return (matrix @ x.reshape(*x.shape[:2], -1)).reshape(x.shape)
+    return (matrix @ x.reshape(*x.shape[:2], -1)).reshape(len(x), -1, *x.shape[2:])
+
+
+def _merged(x: np.ndarray) -> np.ndarray:
+    """[..., layer, candidate] with those two axes as one."""
+    return x.reshape(*x.shape[:-2], -1)
+
+
+def _step(terms: np.ndarray, phasors: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`sgcs_step` on every layer, with the layers' scores summed."""
+    by_term = _merged(terms).reshape(len(phasors), len(wanted), terms.shape[1], -1)
+    score, aim = sgcs_step(by_term, _merged(phasors), _merged(wanted))
+    return score.reshape(terms.shape[2:]).sum(axis=0), aim.reshape(terms.shape)
 
 
 def _align(wanted: np.ndarray) -> np.ndarray:
-    """Turns each subband so that as much as possible falls on delay 0, starting from the strongest beam's phase."""
+    """Turns each precoder so that most falls on delay and Doppler 0, starting from the strongest beam's phase."""
     strongest = power(wanted).sum(axis=1, keepdims=True).argmax(axis=0, keepdims=True)
     wanted = wanted * phasor(-np.angle(np.take_along_axis(wanted, strongest, axis=0)))
     return wanted * phasor(-np.angle((wanted.sum(axis=1, keepdims=True).conj() * wanted).sum(axis=0)))
-
-
-def _refit(current: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each candidate's SGCS summed over subbands, and its `current` precoders after one gradient step on that sum."""
-    norm = power(current).sum(axis=0) + TINY
-    gain = (current * wanted.conj()).sum(axis=0) * (1 / norm)
-    weight = power(gain)
-    similarity = weight * norm
-    # The step is shortened in subbands whose precoder is so small that it would overshoot.
-    step = 1 / np.maximum(similarity.sum(axis=0) / norm.sum(axis=0) + TINY, weight / 2)
-    return similarity.sum(axis=(0, 1)), current * (1 - step * weight) + wanted * (step * gain)
 
 
 def _best_of_each(score: np.ndarray, batch: int, kept: int) -> np.ndarray:

@@ -112,9 +112,9 @@ def case(request):
         panel = Panel(rows, columns, 1 if of_channel and seed == 1 else 2)
         frequencies, streams, options = int(rng.integers(4, 19)), seed, SMALL.get(name, {})
     codec = build(method, panel, frequencies, options | {"rx_antennas" if of_channel else "rank": streams})
-    report = channels(rng, panel, streams, frequencies)
+    report = channels(rng, panel, streams, codec.intervals * frequencies)
     if not of_channel:
-        report = subband_precoders(report, np.arange(frequencies), streams)
+        report = subband_precoders(report, np.arange(report.shape[-1]), streams)
     batch = np.concatenate([report, *(report * np.float32(scale) for scale in SCALES), np.zeros_like(report[:1])])
     uplink = channels(rng, panel, 1, 6 * frequencies)[np.arange(len(batch)) % USERS]
     bits = codec.encode(batch)

@@ -301,17 +301,18 @@ def reports(codec, count=2):
     return np.random.default_rng(0).standard_normal(shape, np.float32).view(np.complex64)
 
 
-# Each pair was counted by intercepting every NumPy call and operator of the codec, on 32 ports.
+# Each pair was counted by intercepting every NumPy call and operator of the codec, on 32 ports. The Type II
+# encoders' beam powers are a closed form in that count: 136 complex sums and a real product of 46 by 256.
 @pytest.mark.parametrize(
     ("name", "frequencies", "options", "encoder", "decoder"),
     [
         ("type1", 13, {}, 3_471_000, 5_780),
         ("type1", 18, {"rank": 4}, 14_360_000, 30_700),
-        ("type2", 13, {"beams": 2, "psk": 4}, 429_400, 14_900),
-        ("type2", 13, {"beams": 4, "subband_amplitude": True}, 708_900, 24_900),
-        ("etype2", 13, {"combination": 1}, 871_500, 16_600),
-        ("etype2", 13, {"combination": 8}, 1_956_000, 40_600),
-        ("etype2", 18, {"combination": 6, "rank": 4}, 4_790_000, 158_000),
+        ("type2", 13, {"beams": 2, "psk": 4}, 191_100, 14_900),
+        ("type2", 13, {"beams": 4, "subband_amplitude": True}, 470_600, 24_900),
+        ("etype2", 13, {"combination": 1}, 633_200, 16_600),
+        ("etype2", 13, {"combination": 8}, 1_718_000, 40_600),
+        ("etype2", 18, {"combination": 6, "rank": 4}, 4_552_000, 158_000),
         ("pca-ev", 13, {"components": 3, "coefficient_bits": 2}, 340_400, 23_600),
         ("pca-ad", 52, {"rx_antennas": 4, "components": 8}, 35_470_000, 528_700),
         ("pca-ad", 52, {"rx_antennas": 4, "coefficient_bits": 2, "taps": 36}, 6_709_000, 169_700),
