@@ -2,8 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Literal, Protocol, Self
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -19,12 +19,24 @@ CLASS_NAMES = ("low", "medium", "high")
 CLASS_EDGES_S = (500e-9, 1000e-9)
 
 
+class LinkBudget(NamedTuple):
+    """What scaling to unit power takes out of the channels, each [user]. Without an uplink its fields are None.
+
+    A SINR is that of one resource element between one port and one UE antenna, when the transmitter spreads its power
+    evenly over the band. `uplink_headroom_db` is the UE's highest power over what power control then asks of it.
+    """
+
+    downlink_sinr_db: np.ndarray
+    uplink_sinr_db: Any = None
+    uplink_headroom_db: Any = None
+
+
 @dataclass(frozen=True, eq=False)
 class Channels(ABC):
     """Some users' channels, each link at unit mean power per user.
 
     `times_s` [time] are the snapshots. `user_ids` [user] number the users within their source, and seed their noise.
-    `delay_spread_s` [user] is the RMS delay spread of the downlink.
+    `delay_spread_s` [user] is the RMS delay spread of the downlink. Users of a layout have a `budget`.
     """
 
     panel: Panel
@@ -34,6 +46,7 @@ class Channels(ABC):
     delay_spread_s: np.ndarray
     downlink: Any
     uplink: Any
+    budget: LinkBudget | None = field(default=None, kw_only=True)
 
     def __len__(self) -> int:
         return len(self.user_ids)
@@ -47,7 +60,7 @@ class Channels(ABC):
                 return type(values)(*map(take, values))
             return None if values is None else values[rows]
 
-        per_user = ("user_ids", "delay_spread_s", "downlink", "uplink")
+        per_user = ("user_ids", "delay_spread_s", "downlink", "uplink", "budget")
         return replace(self, **{name: take(getattr(self, name)) for name in per_user})
 
     @property

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .base import LinkBudget
 from .hdf5 import create_hdf5
 from .store import EXPORT_VERSION, FORMAT, ChannelFile
 from .writing import datasets, user_runs
@@ -18,7 +19,7 @@ _NAMES = {
     "uplink/gains": "gains_ul",
     "downlink/delays_s": "delays_dl",
     "uplink/delays_s": "delays_ul",
-    "delay_spread_s": "delay_spread_s",
+    **{name: name for name in ("delay_spread_s", *LinkBudget._fields)},
 }
 # Every program reads MAT v5, but it is written from memory and ends at 2 GB. Larger files are v7.3.
 LARGEST_MAT5_BYTES = 2**28

@@ -63,7 +63,7 @@ def _header(scenario: Deployment, source: ChannelSource) -> Header:
         return source.header
     deployment = scenario.model_dump_json(include=set(Deployment.model_fields))
     return Header(
-        **scenario.gnb.model_dump(exclude={"pattern"}),
+        **scenario.gnb.model_dump(include={"rows", "columns", "polarizations"}),
         **scenario.carrier.model_dump(include={"spacing_khz", "downlink_ghz", "uplink_ghz"}),
         subcarriers=scenario.carrier.width,
         slot_ms=scenario.channel.slot_ms,

@@ -10,7 +10,7 @@ from csiloop.components.core.arrays import delay_phasors, pad, phasor, power, rm
 from csiloop.components.core.chunks import CHUNK_ENTRIES, chunk_slices, in_chunks
 from csiloop.components.core.grid import PREFIX_FRACTION
 
-from .base import Channels, Index, Link
+from .base import Channels, Index, Link, LinkBudget
 
 # Up to this many paths, a matrix over all pairs of them is cheap.
 _FEW_PATHS = 256
@@ -115,10 +115,12 @@ def join(parts: Sequence[PathChannels]) -> PathChannels:
 
     if len(parts) == 1:
         return parts[0]
+    budgets = [part.budget for part in parts if part.budget]
     return replace(
         parts[0],
         user_ids=np.concatenate([part.user_ids for part in parts]),
         delay_spread_s=np.concatenate([part.delay_spread_s for part in parts]),
         downlink=joined("downlink"),
         uplink=joined("uplink") if parts[0].has_uplink else None,
+        budget=LinkBudget(*map(np.concatenate, zip(*budgets, strict=True))) if budgets else None,
     )

@@ -1,7 +1,7 @@
 """The delays, angles and powers that a user's downlink and uplink share."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,7 @@ class Rays(NamedTuple):
     [user, path]: `delays_s`; `clusters`, which sub-clusters share; `direct`, true for the line of sight.
     [user, 3]: the orientations, as bearing, downtilt and slant.
     [user]: `distance_m`; `heading`, the direction of travel; `keys`, the seeds of each link's own phases and errors.
+    Only UMa, UMi and RMa tell who is `indoor` [user], and only a layout gives `coupling` [user, field of `Coupling`].
     """
 
     powers: np.ndarray
@@ -31,13 +32,21 @@ class Rays(NamedTuple):
     distance_m: np.ndarray
     heading: np.ndarray
     keys: np.ndarray
+    indoor: Any = None
+    coupling: Any = None
 
     def take(self, users: Index) -> "Rays":
-        return Rays(*(part[users] for part in self))
+        return Rays._make(None if part is None else part[users] for part in self)
+
+    def tilted(self, downtilt: float | None) -> "Rays":
+        """With the gNB's panel at this downtilt, if one is given."""
+        if downtilt is None:
+            return self
+        return self._replace(gnb_orientation=self.gnb_orientation * [1, 0, 1] + [0, downtilt, 0])
 
 
 def join_rays(parts: Sequence[Rays]) -> Rays:
-    return Rays(*map(np.concatenate, zip(*parts, strict=True)))
+    return Rays._make(None if field[0] is None else np.concatenate(field) for field in zip(*parts, strict=True))
 
 
 def headings_and_keys(rng: np.random.Generator, users: int) -> dict[str, np.ndarray]:

@@ -13,6 +13,7 @@ from ..core.settings import AnyCase, Settings
 from .sionna_model import SionnaModel
 
 Share = Annotated[float, Field(ge=0)]
+Wavelengths = Annotated[float, Field(ge=0.05, le=20)]
 
 MOST_USERS = 10_000_000
 MOST_SNAPSHOTS = 100_000
@@ -29,16 +30,26 @@ SYSTEM_LEVEL = ("uma", "umi", "rma")
 # The models that read each key, by the start of their names.
 _READ_BY = {
     **dict.fromkeys(("line_of_sight", "indoor_fraction", "site_distance_m"), SYSTEM_LEVEL),
+    **dict.fromkeys(("gnb_height_m", "indoor_speed_kmh"), SYSTEM_LEVEL),
     "class_mix": ("uma",),
     **dict.fromkeys(("delay_spread_ns", "bearing_deg"), ("cdl",)),
 }
+# The keys that shape the antennas of drawn channels, and leave their number alone.
+_SHAPE_KEYS = {
+    "gnb": ("subarray_rows", "spacing_wavelengths", "mechanical_tilt_deg"),
+    "ue": ("rows", "columns", "polarizations", "spacing_wavelengths"),
+}
+
+
+def is_default(table: Settings, key: str) -> bool:
+    return getattr(table, key) == type(table).model_fields[key].default
 
 
 def unread_keys(model: Any) -> list[str]:
     """The keys of the `channel` table that have no effect on this model: a name, or a Sionna model object."""
     if not isinstance(model, str):
         # A model object decides its own motion, and has no uplink.
-        return [*_READ_BY, "speed_kmh", *ReciprocitySettings.model_fields]
+        return [*_READ_BY, "speed_kmh", "max_speed_kmh", *ReciprocitySettings.model_fields]
     return [key for key, readers in _READ_BY.items() if not model.lower().startswith(readers)]
 
 
@@ -65,7 +76,9 @@ class RaySettings(Settings):
     indoor_fraction: float = Field(0, ge=0, le=1)
     """UMa, UMi, RMa: the share of users indoors."""
     site_distance_m: float | None = Field(None, ge=100, le=5000)
-    """UMa, UMi, RMa: the distance between sites. Left out, 500, 200 and 5000. Users fill one 120° sector."""
+    """UMa, UMi, RMa: the distance between sites. Left out, 500, 200 and 5000."""
+    gnb_height_m: float | None = Field(None, ge=5, le=150)
+    """UMa, UMi, RMa: the height of the gNB's panel. Left out, 25, 10 and 35."""
     class_mix: tuple[Share, Share, Share] | None = None
     """UMa: shares of the low, medium and high delay-spread classes. Left out, they fall as drawn."""
     delay_spread_ns: float = Field(300, ge=1, le=20_000)
@@ -94,6 +107,10 @@ class ChannelSettings(ReciprocitySettings, RaySettings):
     """How many users to draw, up to 10 million."""
     speed_kmh: float = Field(3, ge=0, le=500)
     """Every user's speed, in a random horizontal direction."""
+    max_speed_kmh: float | None = Field(None, ge=0, le=500)
+    """Gives each user a speed of its own, uniform between `speed_kmh` and this."""
+    indoor_speed_kmh: float | None = Field(None, ge=0, le=500)
+    """UMa, UMi, RMa: the speed of users indoors. Left out, they move like the others."""
     slots: int = Field(1, ge=1, le=MOST_SNAPSHOTS)
     """Snapshots of each user's channel, up to 100,000."""
     slot_ms: float = Field(1, ge=1e-6, le=LONGEST_MS)
@@ -103,10 +120,11 @@ class ChannelSettings(ReciprocitySettings, RaySettings):
     def _keys_suit_the_model(self) -> Self:
         if self.class_mix is not None and not sum(self.class_mix):
             raise ValueError("class_mix needs at least one share above 0")
+        if self.max_speed_kmh is not None and self.max_speed_kmh < self.speed_kmh:
+            raise ValueError(f"max_speed_kmh = {self.max_speed_kmh:g} is below speed_kmh = {self.speed_kmh:g}")
         for key in unread_keys(self.model):
-            value = getattr(self, key)
             # Version 1 of the results format saves UMa's site distance with every model.
-            if value != type(self).model_fields[key].default and (key, value) != ("site_distance_m", 500):
+            if not is_default(self, key) and (key, getattr(self, key)) != ("site_distance_m", 500):
                 readers = ", ".join(_READ_BY.get(key, ["built-in"])).upper()
                 raise ValueError(f"{key} belongs to {readers} channels, and the model is {self.model}")
         return self
@@ -114,7 +132,7 @@ class ChannelSettings(ReciprocitySettings, RaySettings):
 
 class CarrierSettings(Settings):
     downlink_ghz: float = Field(2.14, ge=0.4, le=100)
-    """The downlink carrier. Elements are half its wavelength apart."""
+    """The downlink carrier. Antenna spacings are in its wavelengths."""
     uplink_ghz: float = Field(1.95, ge=0.4, le=100)
     """The uplink carrier."""
     resource_blocks: int = Field(52, ge=1, le=275)
@@ -136,20 +154,37 @@ class CarrierSettings(Settings):
 
 class GnbSettings(Settings):
     rows: int = Field(2, ge=1, le=64)
-    """Rows of the panel (N2)."""
+    """Rows of ports (N2)."""
     columns: int = Field(8, ge=1, le=256)
-    """Columns of the panel (N1)."""
+    """Columns of ports (N1)."""
     polarizations: Literal[1, 2] = 2
     """1 is vertical; 2 is crossed at ±45°."""
     pattern: Annotated[Literal["38.901", "omni"], AnyCase] = "38.901"
     """The element pattern."""
+    subarray_rows: int = Field(1, ge=1, le=32)
+    """The elements of a column that each port feeds."""
+    spacing_wavelengths: tuple[Wavelengths, Wavelengths] = (0.5, 0.5)
+    """The horizontal and the vertical distance between elements."""
+    electrical_tilt_deg: float | None = Field(None, ge=45, le=135)
+    """Where each sub-array is steered, from the zenith: 102 is 12° down. Left out, broadside."""
+    mechanical_tilt_deg: float | None = Field(None, ge=45, le=180)
+    """Where the panel faces, from the zenith. Left out, 90 if there is an electrical tilt, and else the model's."""
 
     @property
     def panel(self) -> Panel:
         return Panel(self.rows, self.columns, self.polarizations)
 
+    @property
+    def downtilt(self) -> float | None:
+        """The panel's mechanical downtilt in radians, unless the channel model decides it."""
+        if self.mechanical_tilt_deg is None:
+            return None if self.electrical_tilt_deg is None else 0
+        return math.radians(self.mechanical_tilt_deg - 90)
+
     @model_validator(mode="after")
-    def _ports_are_limited(self) -> Self:
+    def _can_be_built(self) -> Self:
+        if self.electrical_tilt_deg is not None and self.subarray_rows == 1:
+            raise ValueError("electrical_tilt_deg steers sub-arrays, so it needs subarray_rows above 1")
         if self.panel.ports > MOST_PORTS:
             raise ValueError(f"rows × columns × polarizations is {self.panel.ports} ports; the limit is {MOST_PORTS}")
         return self
@@ -157,7 +192,68 @@ class GnbSettings(Settings):
 
 class UeSettings(Settings):
     antennas: int = Field(1, ge=1, le=8)
-    """Omnidirectional UE antennas, half a wavelength apart: in V/H pairs if the gNB is cross-polarised."""
+    """Omnidirectional UE antennas: rows × columns × polarizations."""
+    rows: int = Field(1, ge=1, le=8)
+    """Rows of the UE's panel."""
+    columns: int | None = Field(None, ge=1, le=8)
+    """Columns of the UE's panel. Left out, as many as `antennas` fill."""
+    polarizations: Literal[1, 2] | None = None
+    """1 is vertical; 2 is V/H pairs. Left out, pairs if the gNB is cross-polarised and the antennas allow it."""
+    spacing_wavelengths: tuple[Wavelengths, Wavelengths] = (0.5, 0.5)
+    """The horizontal and the vertical distance between elements."""
+
+    def panel(self, gnb: GnbSettings) -> Panel:
+        """The UE's antennas, which are numbered like a gNB's ports."""
+        in_row = self.antennas // self.rows
+        usual = in_row // self.columns if self.columns else 1 if in_row % 2 else gnb.polarizations
+        polarizations = self.polarizations or usual
+        return Panel(self.rows, in_row // polarizations, polarizations)
+
+    @model_validator(mode="after")
+    def _antennas_fill_the_panel(self) -> Self:
+        columns = [self.columns] if self.columns else range(1, 9)
+        polarizations = [self.polarizations] if self.polarizations else [1, 2]
+        if self.antennas not in (self.rows * across * each for across in columns for each in polarizations):
+            panel = f"{self.rows} × {self.columns or 'columns'} × {self.polarizations or 'polarizations'}"
+            raise ValueError(f"antennas = {self.antennas} is not rows × columns × polarizations, {panel}")
+        return self
+
+
+class SiteSettings(Settings):
+    """The keys of the `layout` table that decide where users are, and which sector serves them."""
+
+    enabled: bool = False
+    """Gives each user its own SINRs, from a hexagonal layout of three-sector sites, in place of the `snr_db` keys."""
+    rings: int = Field(2, ge=1, le=4)
+    """The rings of sites around the one nearest to a user: 2 makes 19 sites."""
+    high_loss_fraction: float | None = Field(None, ge=0, le=1)
+    """The share of indoor users behind high-loss walls; the others' are low-loss. Left out, 0, except that UMa and UMi
+    have TR 38.901's 20 dB wall below 6 GHz."""
+    in_car_fraction: float = Field(0, ge=0, le=1)
+    """The share of outdoor users in cars, who lose 9 dB more, with a deviation of 5 dB."""
+
+
+class LayoutSettings(SiteSettings):
+    load: float = Field(1, ge=0, le=1)
+    """The share of their resources that the other cells use, on both links."""
+    gnb_power_dbm: float = Field(46, ge=0, le=80)
+    """Each sector's transmit power over the whole band."""
+    ue_power_dbm: float = Field(23, ge=-20, le=50)
+    """A UE's highest transmit power."""
+    gnb_noise_figure_db: float = Field(5, ge=0, le=30)
+    """The noise figure on the uplink."""
+    ue_noise_figure_db: float = Field(9, ge=0, le=30)
+    """The noise figure on the downlink."""
+    uplink_p0_dbm: float = Field(-80, ge=-202, le=24)
+    """P0 of the uplink's power control, in 180 kHz."""
+    uplink_alpha: float = Field(0.8, ge=0, le=1)
+    """The share of the coupling loss, in dB, that the uplink's power control makes up for."""
+
+    @model_validator(mode="after")
+    def _is_not_left_off_by_mistake(self) -> Self:
+        if self.model_fields_set and "enabled" not in self.model_fields_set:
+            raise ValueError(f"{min(self.model_fields_set)} has no effect without enabled = true")
+        return self
 
 
 class Deployment(Settings):
@@ -169,6 +265,7 @@ class Deployment(Settings):
     carrier: CarrierSettings = CarrierSettings()
     gnb: GnbSettings = GnbSettings()
     ue: UeSettings = UeSettings()
+    layout: LayoutSettings = LayoutSettings()
 
     @property
     def user_entries(self) -> int:
@@ -184,10 +281,20 @@ class Deployment(Settings):
         return self
 
     @model_validator(mode="after")
+    def _the_model_has_a_layout(self) -> Self:
+        if self.layout.enabled and not self.channel.file and self.channel.model not in SYSTEM_LEVEL:
+            raise ValueError(f"layout.enabled needs the path loss of UMa, UMi or RMa, not {self.channel.model}")
+        return self
+
+    @model_validator(mode="after")
     def _tables_describe_the_model_object(self) -> Self:
         model: Any = self.channel.model
         if not isinstance(model, SionnaModel) or self.channel.file:
             return self
+        for name, keys in _SHAPE_KEYS.items():
+            for key in keys:
+                if not is_default(getattr(self, name), key):
+                    raise ValueError(f"{name}.{key} has no effect on a Sionna model object, which has its own arrays")
         wrong = [
             f"{key} = {value:g}".replace("gnb.panel.ports", "gnb.rows × gnb.columns × gnb.polarizations")
             for key, value in model.keys.items()

@@ -11,22 +11,26 @@ from csiloop.components.core.chunks import CHUNK_ENTRIES, chunk_slices
 from ..core.memory import require_memory
 from ..core.seeding import stream
 from ..core.settings import part_of
-from .base import CLASS_EDGES_S, CLASS_NAMES, ChannelSource
+from .base import CLASS_EDGES_S, CLASS_NAMES, ChannelSource, LinkBudget
+from .budget import Coupling, link_budget
 from .cdl import draw_cdl
 from .paths import PathChannels, Paths, join, rms_delay_spread
 from .random_paths import draw_random_paths
 from .rays import Rays, join_rays
-from .settings import SYSTEM_LEVEL, ChannelSettings, Deployment, RaySettings
+from .settings import SYSTEM_LEVEL, CarrierSettings, ChannelSettings, Deployment, RaySettings, SiteSettings
 from .sionna_model import SionnaModel
 from .store import open_channel_file
 from .synthesis import Arrays, link_paths
 
 Split = Literal["test", "train", "validation"]
+_Links = tuple[Paths, Paths | None, LinkBudget | None]
 
 # Users are drawn in blocks of this size whatever is asked for. Changing it changes every seed's channels.
 _BLOCK_USERS = 256
 _CANDIDATES_PER_DRAW = 768
 _MOST_DRAWS = 200
+# The other cells' uplink interference is a mean over this many users.
+_INTERFERING_USERS = 2048
 # Snapshots times antenna pairs in one call of a model object. Sionna holds hundreds of rays for each.
 _ENTRIES_PER_CALL = 2**14
 # UMa's number of paths. Sizes are estimated with it, so that a request is refused before any model is loaded.
@@ -53,13 +57,15 @@ def sample_delay_spreads(deployment: Deployment) -> np.ndarray:
     return np.concatenate([source[some].delay_spread_s for some in chunk_slices(users.stop, 32)])
 
 
-class _Drop(NamedTuple):
+class _RayKey(NamedTuple):
     """Everything that decides the rays. Sweep points that differ in nothing else share them."""
 
     seed: int
     split: Split
     channel: RaySettings
     arrays: Arrays
+    sites: SiteSettings | None = None
+    uplink_hz: float = 0
 
 
 class DrawnChannels:
@@ -77,23 +83,30 @@ class DrawnChannels:
         ids, channel, carrier = np.arange(*users.indices(len(self))), self.deployment.channel, self.deployment.carrier
         if not len(ids):
             return self[:1][:0]
-        parts, times_s = [], 1e-3 * channel.slot_ms * np.arange(channel.slots)
+        parts, panel, times_s = [], self.deployment.gnb.panel, 1e-3 * channel.slot_ms * np.arange(channel.slots)
         for some in np.split(ids, np.flatnonzero(np.diff(ids // self.block_users)) + 1):
-            downlink, uplink = self._links(int(some[0]) // self.block_users, some % self.block_users, times_s)
-            spread_s, band = _delay_spread_s(downlink), (carrier.spacing_hz, carrier.width)
-            links = downlink.normalized(*band), uplink and uplink.normalized(*band)
-            parts.append(PathChannels(self.deployment.gnb.panel, carrier, times_s, some, spread_s, *links))
+            downlink, uplink, budget = self._links(int(some[0]) // self.block_users, some % self.block_users, times_s)
+            spread_s = _delay_spread_s(downlink)
+            for link in filter(None, (downlink, uplink)):
+                _normalize_in_place(link, carrier)
+            parts.append(PathChannels(panel, carrier, times_s, some, spread_s, downlink, uplink, budget=budget))
         return join(parts)
 
-    def _links(self, block: int, rows: np.ndarray, times_s: np.ndarray) -> tuple[Paths, Paths | None]:
-        """The downlink and the uplink of some users of one block, at any scale."""
+    def _links(self, block: int, rows: np.ndarray, times_s: np.ndarray) -> _Links:
+        """The downlink and the uplink of some users of one block, at any scale, and their link budget."""
         deployment, channel, carrier = self.deployment, self.deployment.channel, self.deployment.carrier
-        arrays = Arrays(deployment.gnb, deployment.ue.antennas, 1e9 * carrier.downlink_ghz)
-        rays = _ray_block(_Drop(deployment.seed, self.split, part_of(channel, RaySettings), arrays), block).take(rows)
-        travel_m = channel.speed_kmh / 3.6 * times_s
+        arrays = Arrays(deployment.gnb, deployment.ue, 1e9 * carrier.downlink_ghz)
+        key = _RayKey(deployment.seed, self.split, part_of(channel, RaySettings), arrays)
+        if deployment.layout.enabled:
+            key = key._replace(sites=part_of(deployment.layout, SiteSettings), uplink_hz=1e9 * carrier.uplink_ghz)
+        rays, budget = _ray_block(key, block).take(rows), None
+        if key.sites:
+            interferers = _interferers(key._replace(seed=0, split="test"))
+            budget = link_budget(Coupling(*rays.coupling.T), interferers, deployment.layout, carrier)
+        travel_m = _speeds_kmh(rays, channel)[:, None] / 3.6 * times_s
         downlink = link_paths(rays, arrays, "downlink", arrays.downlink_hz, travel_m)
         uplink = link_paths(rays, arrays, "uplink", 1e9 * carrier.uplink_ghz, travel_m)
-        return downlink, _with_reciprocity_errors(uplink, rays, channel)
+        return downlink, _with_reciprocity_errors(uplink, rays, channel), budget
 
 
 class ModelObjectChannels(DrawnChannels):
@@ -114,31 +127,24 @@ class ModelObjectChannels(DrawnChannels):
             raise CsiloopError("channel.model has no other users to train on; write its users to a channel file")
         self.block_users = self.batch_size * self.model.receivers
 
-    def _links(self, block: int, rows: np.ndarray, times_s: np.ndarray) -> tuple[Paths, None]:
+    def _links(self, block: int, rows: np.ndarray, times_s: np.ndarray) -> _Links:
         channel, carrier = self.deployment.channel, self.deployment.carrier
         seed = int(stream(self.deployment.seed, f"{self.split} model", block).integers(2**32))
         gains, delays_s = _model_block(self.model, seed, self.batch_size, channel.slots, 1e-3 * channel.slot_ms)
         # Sionna counts frequencies from the middle of the band, and csiloop from its lowest subcarrier.
         turn = np.exp(2j * np.pi * (carrier.width // 2) * carrier.spacing_hz * delays_s[rows]).astype(np.complex64)
-        return Paths(gains[rows] * turn[:, None, None, None], delays_s[rows]), None
+        return Paths(gains[rows] * turn[:, None, None, None], delays_s[rows]), None, None
 
 
 _model_block = functools.lru_cache(maxsize=2)(SionnaModel.draw)
 
 
 @functools.lru_cache(maxsize=8)
-def _ray_block(drop: _Drop, index: int) -> Rays:
+def _ray_block(key: _RayKey, index: int) -> Rays:
     """The rays of block `index` of the users."""
-    channel, arrays, rng = drop.channel, drop.arrays, stream(drop.seed, f"{drop.split} rays", index)
-    if channel.model == "random-paths":
-        return draw_random_paths(_BLOCK_USERS, rng)
-    if channel.model not in SYSTEM_LEVEL:
-        return draw_cdl(channel, _BLOCK_USERS, rng)
-    # Imported here because it loads TensorFlow.
-    from .system_level import draw_system_level
-
+    channel, arrays, rng = key.channel, key.arrays, stream(key.seed, f"{key.split} rays", index)
     if channel.class_mix is None:
-        return draw_system_level(channel, arrays.downlink_hz, _BLOCK_USERS, rng)
+        return _draw_rays(key, _BLOCK_USERS, rng)
 
     # Each user is assigned a class, and candidates are drawn until every place is filled.
     # Steps of the golden ratio spread the classes evenly, so that any run of users has the mix that was asked for.
@@ -147,9 +153,9 @@ def _ray_block(drop: _Drop, index: int) -> Rays:
     missing = np.bincount(wanted, minlength=len(CLASS_NAMES))
     kept, kept_classes = [], []
     for _ in range(_MOST_DRAWS):
-        candidates = draw_system_level(channel, arrays.downlink_hz, _CANDIDATES_PER_DRAW, rng)
+        candidates = _draw_rays(key, _CANDIDATES_PER_DRAW, rng)
         spread_s = np.empty(_CANDIDATES_PER_DRAW)
-        for some in chunk_slices(len(spread_s), CHUNK_ENTRIES // (arrays.ue_antennas * arrays.gnb.panel.ports)):
+        for some in chunk_slices(len(spread_s), CHUNK_ENTRIES // (arrays.ue.antennas * arrays.gnb.panel.ports)):
             downlink = link_paths(candidates.take(some), arrays, "downlink", arrays.downlink_hz, np.zeros(1))
             spread_s[some] = _delay_spread_s(downlink)
         for kind, count in enumerate(missing):
@@ -162,6 +168,47 @@ def _ray_block(drop: _Drop, index: int) -> Rays:
             order[np.argsort(wanted, kind="stable")] = np.argsort(kept_classes, kind="stable")
             return join_rays(kept).take(order)
     raise CsiloopError(f"channel.class_mix: the {CLASS_NAMES[missing.argmax()]} class is too rare in this deployment")
+
+
+def _draw_rays(key: _RayKey, users: int, rng: np.random.Generator) -> Rays:
+    channel, arrays = key.channel, key.arrays
+    if channel.model == "random-paths":
+        rays = draw_random_paths(users, rng)
+    elif channel.model not in SYSTEM_LEVEL:
+        rays = draw_cdl(channel, users, rng)
+    elif key.sites:
+        # This module and the next are imported here because they load TensorFlow.
+        from .layout import Layout
+
+        rays = Layout(channel, key.sites, arrays, key.uplink_hz).draw_rays(users, rng)
+    else:
+        from .system_level import draw_system_level
+
+        rays = draw_system_level(channel, arrays.downlink_hz, users, rng)
+    return rays.tilted(arrays.gnb.downtilt)
+
+
+@functools.lru_cache(maxsize=8)
+def _interferers(key: _RayKey) -> Coupling:
+    """Users that stand for those of the other cells."""
+    from .layout import Layout
+
+    layout = Layout(key.channel, cast(SiteSettings, key.sites), key.arrays, key.uplink_hz)
+    return layout.drop(_INTERFERING_USERS, stream(key.seed, "interferers")).coupling
+
+
+def _speeds_kmh(rays: Rays, channel: ChannelSettings) -> np.ndarray:
+    speeds = np.full(len(rays.keys), channel.speed_kmh, float)
+    if channel.max_speed_kmh is not None:
+        speeds[:] = [stream(int(key), "speed").uniform(channel.speed_kmh, channel.max_speed_kmh) for key in rays.keys]
+    return speeds if channel.indoor_speed_kmh is None else np.where(rays.indoor, channel.indoor_speed_kmh, speeds)
+
+
+def _normalize_in_place(paths: Paths, carrier: CarrierSettings) -> None:
+    """A few users at a time, since the working copies of long runs take several times their size."""
+    gains, delays_s = paths
+    for some in chunk_slices(len(gains), 4 * CHUNK_ENTRIES // gains[0].size):
+        gains[some] = Paths(gains[some], delays_s[some]).normalized(carrier.spacing_hz, carrier.width).gains
 
 
 def _delay_spread_s(downlink: Paths) -> np.ndarray:
@@ -181,5 +228,5 @@ def _with_reciprocity_errors(uplink: Paths, rays: Rays, channel: ChannelSettings
             1j * np.radians(channel.calibration_error_deg) * phase
         )
         per_path = 10 ** (channel.cluster_mismatch_db * np.take_along_axis(cluster, rays.clusters, axis=1) / 20)
-        gains = gains * (per_port[:, :, None] * per_path[:, None]).astype(np.complex64)[:, None, None]
+        gains *= (per_port[:, :, None] * per_path[:, None]).astype(np.complex64)[:, None, None]
     return Paths(gains, uplink.delays_s + offsets_s[:, None])

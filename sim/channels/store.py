@@ -18,13 +18,13 @@ from csiloop.components.core.chunks import chunk_slices
 
 from ..core.documents import Document, validate
 from ..core.settings import Settings
-from .base import Channels, Link
+from .base import Channels, Link, LinkBudget
 from .hdf5 import check_text_heap
 from .paths import PathChannels, Paths
 from .responses import ResponseChannels
 from .settings import MOST_PATHS, Deployment
 
-FORMAT, VERSION = "csiloop-channels", 2
+FORMAT, VERSION = "csiloop-channels", 3
 # MAT and npz exports have the same format name, and a version of their own.
 EXPORT_VERSION = 1
 # Users are read and written in runs of about this size.
@@ -71,7 +71,8 @@ class Header(Settings):
 def user_datasets(file: h5py.File) -> dict[str, h5py.Dataset]:
     """The datasets that describe the users, sorted by name."""
     links = (f"{link}/{name}" for link in ("downlink", "uplink") for name in ("delays_s", "gains", "response"))
-    return {name: file[name] for name in sorted(("delay_spread_s", "source_rows", *links)) if name in file}
+    names = ("delay_spread_s", "source_rows", *links, *LinkBudget._fields)
+    return {name: file[name] for name in sorted(names) if name in file}
 
 
 def checksums(block: Block) -> np.ndarray:
@@ -95,7 +96,7 @@ def read_header(file: h5py.File) -> tuple[Header, int]:
     attributes = {name: _plain(value) for name, value in file.attrs.items()}
     if attributes.get("format") != FORMAT:
         raise CsiloopError(_FOREIGN)
-    if (version := attributes.get("version")) not in (1, VERSION):
+    if (version := attributes.get("version")) not in range(1, VERSION + 1):
         raise CsiloopError(f"it has format version {version}, and this csiloop reads up to {VERSION}; upgrade csiloop")
     return validate(Header, {key: attributes[key] for key in Header.model_fields if key in attributes}), version
 
@@ -114,6 +115,7 @@ class ChannelFile:
             self.holds_paths = "downlink/gains" in file
             self.has_uplink = "uplink" in file
             self._shapes = {link: self._checked_shape(file, link) for link in self._links}
+            self.has_budget = self._checked_budget(file)
             self.tables = self.header.tables(*self._shapes["downlink"][:3])
             deployment = validate(Deployment, self.tables)
             if self._version > 1 and content_digest(file, self.header) != self._fingerprint:
@@ -163,9 +165,10 @@ class ChannelFile:
             block = _read_users(file, users, checked=self._version > 1)
             shared = (self.panel, self.carrier, self.times_s, np.array(rows, int), block["delay_spread_s"])
             links: list[Any] = [self._at_unit_power(block, link) for link in self._links] + [None]
+            budget = _budget(block) if self.has_budget else None
         if self.holds_paths:
-            return PathChannels(*shared, links[0], links[1])
-        return ResponseChannels(*shared, links[0], links[1], self.header.uplink_step)
+            return PathChannels(*shared, links[0], links[1], budget=budget)
+        return ResponseChannels(*shared, links[0], links[1], self.header.uplink_step, budget=budget)
 
     @property
     def _links(self) -> tuple[Link, ...]:
@@ -207,6 +210,13 @@ class ChannelFile:
             raise CsiloopError(f"{link}/gains has {shape[4]:,} paths, and the limit is {MOST_PATHS:,}")
         return shape
 
+    def _checked_budget(self, file: h5py.File) -> bool:
+        names = [name for name in LinkBudget._fields if name in file]
+        for name in [*names, *(f"{link}_sinr_db" for link in self._links if names)]:
+            if name not in file or file[name].shape != (len(self),) or file[name].dtype.kind not in "fi":
+                raise CsiloopError(f"{name} should hold one real number for each user")
+        return bool(names)
+
     @contextmanager
     def _open(self) -> Iterator[h5py.File]:
         if not self.path.is_file():
@@ -231,6 +241,14 @@ def open_channel_file(path: str | Path) -> ChannelFile:
 def _plain(value: Any) -> Any:
     value = value.item() if isinstance(value, np.generic | np.ndarray) and value.size == 1 else value
     return value.decode() if isinstance(value, bytes) else value
+
+
+def _budget(block: Block) -> LinkBudget:
+    fields = {name: block[name].astype(float) for name in LinkBudget._fields if name in block}
+    for name, values in fields.items():
+        if not np.isfinite(values).all():
+            raise CsiloopError(f"{name} holds NaN or infinite values")
+    return LinkBudget(**fields)
 
 
 def _read_users(file: h5py.File, users: slice, checked: bool) -> Block:

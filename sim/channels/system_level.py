@@ -2,6 +2,8 @@
 
 import copy
 import functools
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -40,6 +42,29 @@ class _Corrected(tr38901.SystemLevelScenario):
     def distance_3d(self) -> Any:
         return tf.norm(self.ut_loc[:, None] - self.bs_loc[:, :, None], axis=-1)
 
+    def set_outdoor_los(self, los: Any) -> None:
+        """Gives each link the LOS state of its outdoor part, [batch, site, 1], after `set_topology`.
+
+        It decides an indoor user's path loss and zenith statistics too, where Sionna 1.2.2 takes those of NLOS.
+        """
+        indoor = self.indoor
+        self._los, self._in_state = los, tf.zeros_like(indoor)
+        self._compute_pathloss_basic()
+        self._compute_lsp_log_mean_std()
+        mean, deviation, offset = self.lsp_log_mean, self.lsp_log_std, self._zod_offset
+        self._los, self._in_state = los & ~indoor[:, None], indoor
+        self._compute_lsp_log_mean_std()
+        # RMa has zenith statistics of its own for indoors. The last parameter is the zenith spread of departure.
+        if not isinstance(self, tr38901.RMaScenario):
+            self._lsp_log_mean = tf.concat([self.lsp_log_mean[..., :-1], mean[..., -1:]], -1)
+            self._lsp_log_std = tf.concat([self.lsp_log_std[..., :-1], deviation[..., -1:]], -1)
+            self._zod_offset = offset
+
+    def los_probability_from(self, indoor_distance_m: np.ndarray) -> np.ndarray:
+        """The chance of LOS for users this far behind their walls: [batch, site, 1], both."""
+        self._distance_2d_out = self.distance_2d - indoor_distance_m.astype(np.float32)
+        return self.los_probability.numpy()
+
     def get_param(self, parameter_name: str) -> Any:
         """A parameter for each user. Sionna's method is slow, so it is asked once for NLOS, LOS and indoors."""
         by_state = self._by_state
@@ -67,7 +92,7 @@ class _RMa(_Corrected, tr38901.RMaScenario):
 
 
 @functools.cache
-def _generators(model: str, carrier_hz: float, line_of_sight: bool | None) -> tuple[Any, Any, Any]:
+def generators(model: str, carrier_hz: float, line_of_sight: bool | None) -> tuple[Any, Any, Any]:
     """One set for each `line_of_sight`, because a Sionna scenario keeps a forced LOS state for good."""
     scenario = _RMa(carrier_hz) if model == "rma" else (_UMa if model == "uma" else _UMi)(carrier_hz, o2i_model="low")
     rays = tr38901.RaysGenerator(scenario)
@@ -76,22 +101,35 @@ def _generators(model: str, carrier_hz: float, line_of_sight: bool | None) -> tu
     return scenario, tr38901.LSPGenerator(scenario), rays
 
 
-def draw_sionna(channel: RaySettings, carrier_hz: float, users: int, seed: int) -> tuple[Any, Any, Any]:
-    """Sionna's scenario, large-scale parameters and rays. Its global generator is left as it was found."""
-    scenario, draw_lsp, draw_rays = _generators(channel.model, carrier_hz, channel.line_of_sight)
+@contextmanager
+def seeded_sionna(seed: int) -> Iterator[None]:
+    """Seeds Sionna's global generator, and afterwards leaves it as it was found."""
     state = config.tf_rng.state.numpy()
     config.tf_rng.reset_from_seed(seed)
     try:
-        # One UE per batch entry: UEs within an entry would share their cluster signs and ray coupling.
-        layout = {"isd": channel.site_distance_m, "indoor_probability": channel.indoor_fraction}
-        topology = gen_single_sector_topology(users, 1, channel.model, precision="single", **layout)
-        scenario.set_topology(*topology, los=channel.line_of_sight)
+        yield
+    finally:
+        config.tf_rng.reset(state)
+
+
+def sector_topology(channel: RaySettings, users: int) -> tuple[Any, ...]:
+    """The arguments of Sionna's `set_topology` for users that fill one sector."""
+    site = {"isd": channel.site_distance_m, "bs_height": channel.gnb_height_m}
+    # One UE per batch entry: UEs within an entry would share their cluster signs and ray coupling.
+    return gen_single_sector_topology(
+        users, 1, channel.model, indoor_probability=channel.indoor_fraction, precision="single", **site
+    )
+
+
+def draw_sionna(channel: RaySettings, carrier_hz: float, users: int, seed: int) -> tuple[Any, Any, Any]:
+    """Sionna's scenario, large-scale parameters and rays."""
+    scenario, draw_lsp, draw_rays = generators(channel.model, carrier_hz, channel.line_of_sight)
+    with seeded_sionna(seed):
+        scenario.set_topology(*sector_topology(channel, users), los=channel.line_of_sight)
         draw_lsp.topology_updated_callback()
         draw_rays.topology_updated_callback()
         lsp = draw_lsp()
         return scenario, lsp, draw_rays(lsp)
-    finally:
-        config.tf_rng.reset(state)
 
 
 def draw_system_level(channel: RaySettings, carrier_hz: float, users: int, rng: np.random.Generator) -> Rays:
@@ -137,5 +175,6 @@ def as_rays(scenario: Any, lsp: Any, drawn: Any, rng: np.random.Generator) -> Ra
         gnb_orientation=scenario.bs_orientations.numpy()[:, 0],
         ue_orientation=scenario.ut_orientations.numpy()[:, 0],
         distance_m=per_user(scenario.distance_3d).astype(float),
+        indoor=scenario.indoor.numpy()[:, 0],
         **headings_and_keys(rng, users),
     )

@@ -38,7 +38,8 @@ def datasets(channels: Channels, responses: bool) -> dict[str, Callable[[], np.n
             made |= {f"{link}/gains": gains.copy, f"{link}/delays_s": delays_s.copy}
         else:
             made[f"{link}/response"] = functools.partial(channels.response, link)
-    return made
+    budget = channels.budget._asdict() if channels.budget else {}
+    return made | {name: values.copy for name, values in budget.items() if values is not None}
 
 
 def format_size(size_bytes: float) -> str:

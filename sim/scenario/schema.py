@@ -25,6 +25,7 @@ class ChainSettings(Methods):
     carrier: dict[str, Any] = Field({})
     gnb: dict[str, Any] = Field({})
     ue: dict[str, Any] = Field({})
+    layout: dict[str, Any] = Field({})
     csi_rs: dict[str, Any] = Field({})
     srs: dict[str, Any] = Field({})
     ssb: dict[str, Any] = Field({})

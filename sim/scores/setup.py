@@ -1,5 +1,9 @@
 """The settings that a score is made from."""
 
+from typing import Self
+
+from pydantic import model_validator
+
 from ..link.settings import LinkSettings
 from ..loop.settings import FeedbackSettings, FeedbackSystem, LoopSettings
 
@@ -8,6 +12,11 @@ class Cell(FeedbackSystem):
     """A system with its feedback and its downlink."""
 
     link: LinkSettings = LinkSettings()
+
+    @model_validator(mode="after")
+    def _link_snr_is_used(self) -> Self:
+        self.refuse_unused_snr("link")
+        return self
 
 
 class Setup(LoopSettings, Cell):

@@ -12,12 +12,12 @@ from ..channels.store import open_channel_file
 from ..core.documents import Document
 from .csi_rs import is_nr_band
 
-_STILL_APPLY = ("channel.file", "channel.users", "channel.slots")
+_STILL_APPLY = ("channel.file", "channel.users", "channel.slots", "layout.enabled")
 
 
 def replaced_by_file(key: str) -> bool:
     """Whether a channel file leaves this dotted key with no effect."""
-    return key.partition(".")[0] in ("gnb", "carrier", "ue", "channel") and key not in _STILL_APPLY
+    return key.partition(".")[0] in ("gnb", "carrier", "ue", "channel", "layout") and key not in _STILL_APPLY
 
 
 def adopt_file(document: Mapping[str, Any]) -> Document:
@@ -35,6 +35,17 @@ def adopt_file(document: Mapping[str, Any]) -> Document:
     for key in ("users", "slots"):
         if (cap := _table(document, "channel").get(key)) is not None:
             changes["channel"][key] = min(cap, changes["channel"][key]) if isinstance(cap, int) else cap
+
+    # The file's antennas replace the UE's panel, which might not hold them.
+    changes["ue"] |= {"rows": 1, "columns": None, "polarizations": None}
+    own_sinrs = _table(document, "layout").get("enabled")
+    if own_sinrs is True and not file.has_budget:
+        raise ValueError(
+            f"layout.enabled needs each user's SINR, and {file.path.name} has none; import them with"
+            " --downlink-sinr-db, or set layout.enabled = false"
+        )
+    if own_sinrs is None and file.has_budget:
+        _tell_once(f"{file.path.name} has each user's SINR, which only layout.enabled = true uses: using equal SNRs.")
 
     ideal = str(_table(document, "csi_rs").get("mode")).lower() == "ideal"
     if file.content != "band":

@@ -1,6 +1,7 @@
 """The scenario tables that decide the pilots."""
 
 import functools
+import math
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
@@ -8,7 +9,7 @@ from pydantic import Field, model_validator
 
 from csiloop.components import CsiloopError, PilotGrid
 
-from ..channels.settings import LONGEST_MS, MOST_SUBCARRIERS, CarrierSettings, Deployment, GnbSettings
+from ..channels.settings import LONGEST_MS, MOST_SUBCARRIERS, CarrierSettings, Deployment, GnbSettings, is_default
 from ..core.settings import AnyCase, Settings, SnrDb, part_of
 from .csi_rs import CsiRs, is_nr_band
 from .from_file import adopt_file, file_refusal
@@ -29,6 +30,8 @@ class CsiRsSettings(Settings):
     """Ideal: adjacent subcarriers at mid-band on which all ports are sampled too. An idealisation of the SSB."""
     snr_db: SnrDb = 20
     """The SNR of each port's estimate; `inf` for no noise."""
+    boost_db: float = Field(0, ge=-20, le=20)
+    """Raises that SNR, or a layout's: the power on a CSI-RS element over that on a data element."""
     impairments: bool | None = None
     """Whether the UE measures each occasion with a new common phase and timing. Left out, chains with memory do."""
     timing_jitter_ns: float = Field(40, ge=0, le=2000)
@@ -133,6 +136,15 @@ class System(PilotSettings, Deployment):
         """Why a chain whose codec reports the "channel" or "precoders" cannot run on `channel.file`, if it cannot."""
         return file_refusal(self.channel.file, reports, upsamples)
 
+    def refuse_unused_snr(self, table: str) -> None:
+        """A layout replaces the table's `snr_db`, unless that turns the noise off."""
+        settings = getattr(self, table)
+        if self.layout.enabled and not is_default(settings, "snr_db") and settings.snr_db != math.inf:
+            raise ValueError(
+                f"{table}.snr_db = {settings.snr_db:g} has no effect, since the layout gives each user its own SINR;"
+                " leave it out, or set layout.enabled = false"
+            )
+
     def _snapshots(self, key: str, time_ms: float) -> int:
         count = round(time_ms / self.channel.slot_ms)
         if abs(count * self.channel.slot_ms - time_ms) > 1e-6:
@@ -167,6 +179,8 @@ class System(PilotSettings, Deployment):
         sounding = self.ue.antennas if self.srs.antennas == "all" else 1
         if sounding % self.srs.ports:
             raise ValueError(f"srs.ports = {self.srs.ports} does not divide the {sounding} sounding UE antennas")
+        self.refuse_unused_snr("csi_rs")
+        self.refuse_unused_snr("srs")
         # Reading these raises an error for pilots that cannot be sent, before any work starts.
         _ = self.grid, self.report_snapshots
         return self

@@ -11,6 +11,7 @@ from csiloop.components import CsiloopError
 from ..channels.base import Channels, Link
 from ..core.seeding import complex_normal, stream
 from .csi_rs import csi_rs_signal
+from .link_budget import csi_rs_snr_db, srs_snr_db
 from .reference import ReferenceSignal
 from .settings import System
 from .srs import srs_signal
@@ -87,14 +88,14 @@ class Sounding:
     @cached_property
     def noise_var(self) -> np.ndarray:
         """The variance of the noise and interference in each of `pilots`, [user]."""
-        return self._variance("downlink", self.system.csi_rs.snr_db)
+        return self._variance("downlink", csi_rs_snr_db(self.channels, self.system))
 
     @cached_property
     def uplink_noise_var(self) -> np.ndarray:
         """The same for `uplink`, [user]."""
         if not self.channels.has_uplink:
             return np.zeros(len(self), np.float32)
-        return self._variance("uplink", self.system.srs.snr_db)
+        return self._variance("uplink", srs_snr_db(self.channels, self.system))
 
     def impaired(self, values: np.ndarray) -> np.ndarray:
         """`values` [user, rx, port, subcarrier or pilot] with this occasion's phase and timing, as `pilots` have them.
@@ -149,8 +150,8 @@ class Sounding:
         subcarriers = subcarriers if isinstance(subcarriers, slice) else subcarriers.ravel()
         return channels.response(link, subcarriers, slice(self.snapshot - lag, self.snapshot - lag + 1))[:, 0]
 
-    def _variance(self, link: Link, snr_db: float) -> np.ndarray:
-        noise = np.full(len(self), 10 ** (-snr_db / 10), np.float32)
+    def _variance(self, link: Link, snr_db: np.ndarray) -> np.ndarray:
+        noise = (10 ** (-snr_db / 10)).astype(np.float32)
         return noise + _prefix_interference(self.channels, link) if self.system.is_nr else noise
 
     def _add_noise(self, values: np.ndarray, variances: np.ndarray, signal: str) -> np.ndarray:

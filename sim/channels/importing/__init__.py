@@ -1,13 +1,16 @@
 """Turning other people's channels, in files or arrays, into a channel file."""
 
 import functools
+import math
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from csiloop.components import CsiloopError
 
-from ..base import Link
+from ..base import Link, LinkBudget
 from ..store import ChannelFile
 from .axes import Layout, delay_axes, name_axes
 from .conversion import Conversion
@@ -99,7 +102,8 @@ def _defaults(variables: Variables, preset: str | None, options: dict[str, Any])
     own_downlink = options.get("downlink", values.get("downlink")) == values.get("downlink")
     if own_downlink and values.get("uplink") in variables:
         return values
-    return {key: value for key, value in values.items() if key not in ("uplink", "uplink_delays")}
+    of_uplink = ("uplink", "uplink_delays", "uplink_sinr_db", "uplink_headroom_db")
+    return {key: value for key, value in values.items() if key not in of_uplink}
 
 
 def _is_pattern(name: str) -> bool:
@@ -144,11 +148,25 @@ def _convert(
         raise CsiloopError("every import needs a downlink")
     downlink = _link("downlink", named, options, hints, None)
     links = [downlink, _link("uplink", named, options, hints, downlink.delays)] if "uplink" in named else [downlink]
-    conversion = Conversion(links, options, hints)
+    conversion = Conversion(links, options, hints, _budget(named, downlink.values.shape[0]))
     conversion.findings.read_order = read_order
     file, summary = conversion.write(out, Path(picture) if picture else None)
     print(summary)
     return file
+
+
+def _budget(named: dict[str, Named], users: int) -> dict[str, np.ndarray]:
+    """The fields of the users' `LinkBudget` that were given, each [user]."""
+    budget = {}
+    for key in named.keys() & LinkBudget._fields:
+        label, variable = named[key]
+        if variable.kind != "real" or not math.prod(variable.shape) == max(variable.shape, default=1) == users:
+            raise CsiloopError(f"{label} should hold one real number in dB for each of the {users:,} users")
+        budget[key] = np.ravel(variable.read((slice(None),) * bool(variable.shape))).astype(float)
+    for link in ("downlink", "uplink"):
+        if budget and link in named and f"{link}_sinr_db" not in budget:
+            raise CsiloopError(f"each link needs its users' SINRs if one has them; give --{link}-sinr-db")
+    return dict(sorted(budget.items()))
 
 
 def _link(

@@ -32,11 +32,14 @@ _SAMPLE_USERS, _SAMPLE_ENTRIES = 64, 2**21
 
 
 class Conversion:
-    """Both links of the user's data on their way to a channel file. `hints` go to the checks."""
+    """Both links of the user's data on their way to a channel file.
 
-    def __init__(self, links: list[RawLink], options: ImportOptions, hints: dict[str, str]) -> None:
+    `hints` go to the checks. `budget` has the users' SINRs, if they were given, under the names of their datasets.
+    """
+
+    def __init__(self, links: list[RawLink], options: ImportOptions, hints: dict[str, str], budget: Block) -> None:
         self.links, self.downlink, self.options, self.hints = links, links[0], options, hints
-        self.uplink = links[1] if len(links) > 1 else None
+        self.uplink, self.budget = links[1] if len(links) > 1 else None, budget
         self.users, self.snapshots, self.rx, ports, count = self.downlink.values.shape
         self.findings = Findings(self.users)
         self._check_options()
@@ -145,6 +148,8 @@ class Conversion:
             # The parts are at most 1, so a snapshot's energy is finite unless one of them is not.
             energies = np.concatenate([_energy(values) for values, _ in read], axis=1)
             nan = ~np.isfinite(energies).all(axis=1)
+            for values in self.budget.values():
+                nan |= ~np.isfinite(values[run])
             usable = ~nan & energies.all(axis=1)
             findings.nan += int(nan.sum())
             findings.zero += int((~usable & ~nan).sum())
@@ -220,7 +225,9 @@ class Conversion:
     def _blocks(self, kept: np.ndarray) -> Iterator[Block]:
         for run in user_runs(0, self.users, self.bytes_per_user, "Writing channels"):
             if kept[run].any():
-                yield self._block(run, kept[run]) | {"source_rows": run.start + np.flatnonzero(kept[run])}
+                rows = run.start + np.flatnonzero(kept[run])
+                budget = {name: values[rows] for name, values in self.budget.items()}
+                yield self._block(run, kept[run]) | budget | {"source_rows": rows}
 
     def _block(self, run: slice, kept: np.ndarray) -> Block:
         block, shift_s = {}, np.zeros(kept.sum())

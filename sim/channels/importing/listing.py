@@ -10,6 +10,7 @@ import numpy as np
 
 from csiloop.components import CsiloopError
 
+from ..base import LinkBudget
 from ..store import EXPORT_VERSION as VERSION
 from ..store import FORMAT, open_channel_file
 from .axes import LAST_AXES, name_axes
@@ -95,6 +96,7 @@ def exported_options(variables: Variables) -> Options:
             "downlink_delays": "delays_dl",
             "uplink_delays": "delays_ul",
         }
+    arrays |= {name: name for name in LinkBudget._fields}
     options: Options = {key: name for key, name in arrays.items() if name in variables}
     options |= {key: value(key) for key in ImportOptions.model_fields if key in variables}
     # The layout of an export is known, so whatever is odd about its channels is meant.

@@ -11,11 +11,13 @@ from csiloop.components.core.errors import CsiloopError, unknown_name
 
 from ...core.documents import validate
 from ...core.settings import AnyCase, Settings
+from ..base import LinkBudget
 from ..settings import CarrierSettings
 from ..store import Content
 
 # The options that name a file's variables, or in Python hold the arrays themselves.
-ARRAYS = tuple(link + part for link in ("downlink", "uplink") for part in ("", "_delays", "_imag", "_phases"))
+_LINK_PARTS = ("", "_delays", "_imag", "_phases")
+ARRAYS = (*(link + part for link in ("downlink", "uplink") for part in _LINK_PARTS), *LinkBudget._fields)
 
 
 def _sionna(last: str) -> dict[str, str]:

@@ -67,6 +67,8 @@ def summarize(file: ChannelFile, links: list[RawLink], findings: Findings) -> st
     if len(file.times_s) > 1:
         lines.append(("Snapshots", f"{len(file.times_s)}, " + marked(f"{options.slot_ms:g} ms apart", "slot_ms")))
     lines.append(("Scale", "each user and link to unit mean power, so path loss is removed"))
+    if file.has_budget:
+        lines.append(("SINRs", "kept for each user; a scenario uses them with layout.enabled = true"))
     if file.content != "precoders":
         lines += _delay_lines(findings, downlink)
     if findings.reciprocal:

@@ -7,12 +7,12 @@ from sionna.phy import config
 from sionna.phy.channel import tr38901
 
 from csiloop.sim.channels.paths import Paths, rms_delay_spread
-from csiloop.sim.channels.settings import Deployment, GnbSettings, RaySettings
+from csiloop.sim.channels.settings import Deployment, GnbSettings, RaySettings, UeSettings
 from csiloop.sim.channels.source import open_channels
 from csiloop.sim.channels.synthesis import Arrays, link_paths, path_gains
 from csiloop.sim.channels.system_level import as_rays, draw_sionna, draw_system_level
 
-ARRAYS = Arrays(GnbSettings(), 1, 2.14e9)
+ARRAYS = Arrays(GnbSettings(), UeSettings(), 2.14e9)
 
 
 def draw(users, **channel):
@@ -30,7 +30,7 @@ def circular_spread_deg(angles, powers):
     [("uma", 2, 4, 1.95e9), ("uma", 1, 2, 2.14e9), ("umi", 2, 4, 1.95e9), ("rma", 2, 4, 1.95e9)],
 )
 def test_gains_equal_sionnas_for_the_same_rays_and_phases(model, polarizations, antennas, carrier_hz):
-    arrays = Arrays(GnbSettings(rows=2, columns=3, polarizations=polarizations), antennas, 2.14e9)
+    arrays = Arrays(GnbSettings(rows=2, columns=3, polarizations=polarizations), UeSettings(antennas=antennas), 2.14e9)
     channel = RaySettings(model=model, indoor_fraction=0.2, site_distance_m=200)
     scenario, lsp, drawn = draw_sionna(channel, 2.14e9, 12, seed=3)
     rays = as_rays(scenario, lsp, drawn, np.random.default_rng(0))
