@@ -96,7 +96,7 @@ def read_header(file: h5py.File) -> tuple[Header, int]:
     attributes = {name: _plain(value) for name, value in file.attrs.items()}
     if attributes.get("format") != FORMAT:
         raise CsiloopError(_FOREIGN)
-    if (version := attributes.get("version")) not in range(1, VERSION + 1):
+    if (version := attributes.get("version", 0)) not in range(1, VERSION + 1):
         raise CsiloopError(f"it has format version {version}, and this csiloop reads up to {VERSION}; upgrade csiloop")
     return validate(Header, {key: attributes[key] for key in Header.model_fields if key in attributes}), version
 

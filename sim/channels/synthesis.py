@@ -117,7 +117,7 @@ def _view(orientation: np.ndarray, zenith: np.ndarray, azimuth: np.ndarray) -> _
     return _View(cos_t * level - sin_t * cos_z, cos_s * side + sin_s * raised, cos_s * raised - sin_s * side, turn)
 
 
-def _subarray_factor(view: _View, arrays: Arrays, carrier_hz: float) -> np.ndarray | int:
+def _subarray_factor(view: _View, arrays: Arrays, carrier_hz: float) -> np.ndarray | float:
     """The sum over a port's elements, with the weights of TR 38.901 equation 7.3-1. About their middle it is real.
 
     The weights are fixed for the downlink, so the uplink's beam points a little elsewhere.

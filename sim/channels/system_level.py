@@ -27,6 +27,8 @@ _SUBCLUSTER_DELAYS = np.array([0, 1.28, 2.56])
 class _Corrected(tr38901.SystemLevelScenario):
     """Sionna 1.2.2 mirrors the LOS ray's arrival zenith, and returns the 2D distance as the 3D one."""
 
+    _zod_offset: Any
+
     def __init__(self, carrier_hz: float, **options: str) -> None:
         # Rays do not depend on the arrays.
         element = tr38901.Antenna("single", "V", "omni", carrier_hz, precision="single")

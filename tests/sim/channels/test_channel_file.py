@@ -202,7 +202,7 @@ def test_the_fingerprint_follows_the_content(tmp_path):
 @pytest.mark.parametrize(
     ("damage", "named"),
     [
-        (lambda file: file.attrs.modify("version", 3), "version 3"),
+        (lambda file: file.attrs.modify("version", 4), "version 4"),
         (lambda file: file.attrs.modify("version", 1), "damaged"),
         (lambda file: file.attrs.modify("spacing_khz", 15), "its description fails"),
         (lambda file: file.pop("uplink"), "its description fails"),
