@@ -19,6 +19,7 @@ from .runner.folder import RunFolder, claim
 from .runner.identity import StudyIdentity
 from .runner.plan import Plan
 from .runner.results import Results, library_versions, parse_table, read_results
+from .runner.tables import Tables
 from .runner.totals import Totals
 from .scenario.figures import figures_of
 from .scenario.loading import Scenario, ScenarioSource, load_scenario
@@ -48,7 +49,7 @@ def run_study(
     scheduler: str | None = None,
     numbered: bool = False,
 ) -> tuple[Results, Path | None]:
-    """Like `run`, with the differences, pictures and notes too, and the folder that was written.
+    """Like `run`, with the other tables, the pictures and the notes too, and the folder that was written.
 
     With `numbered`, a taken `out` is passed over for `out-2`, `out-3` and so on.
     """
@@ -64,7 +65,8 @@ def run_study(
             return _results(scenario, _measure(plan, None, workers, scheduler, bar)), None
 
         # No file tells all that a script's objects do, so their finished results are never reused.
-        methods = (method for point in plan.points for method in point.setup.methods.values())
+        methods = [method for point in plan.points for method in point.setup.methods.values()]
+        methods += plan.own_metrics.values()
         reuse = not numbered and all(isinstance(method.name, str) for method in methods)
         with claim(Path(out), scenario, StudyIdentity.of(scenario, plan), reuse, numbered) as folder:
             if folder.work is None:
@@ -113,17 +115,17 @@ def _results(scenario: Scenario, totals: Totals) -> Results:
     def as_written(table: pd.DataFrame) -> pd.DataFrame:
         return parse_table(to_csv(table), scenario)
 
-    keys, plan, versions = list(swept(scenario)), totals.plan, library_versions()
+    tables, plan, versions = Tables(totals, list(swept(scenario))), totals.plan, library_versions()
     figures = [figure for figure in figures_of(scenario) if figure.kind == "beam-delay"]
     pictures = {figure.name: picture for figure in figures if len(picture := take_picture(plan, figure))}
     header = "# Run with " + ", ".join(f"{name} {version}" for name, version in versions.items()) + "\n"
-    table = as_written(totals.table(keys))
-    differences = as_written(totals.differences(scenario.baseline, keys)) if scenario.baseline else None
-    score_notes = totals.notes()
+    table = as_written(tables.results())
+    differences = as_written(tables.differences(scenario.baseline)) if scenario.baseline else None
+    score_notes = tables.notes()
     for note in score_notes:
         _log.warning(note)
-    notes = plan.notes + score_notes
-    return Results(scenario, header + resolved_toml(scenario), table, differences, pictures, notes, versions)
+    resolved, notes, medians = header + resolved_toml(scenario), plan.notes + score_notes, as_written(tables.medians())
+    return Results(scenario, resolved, table, differences, pictures, notes, versions, medians, tables.users())
 
 
 @contextmanager

@@ -18,6 +18,7 @@ def command() -> None:
             traits += ["options: " + ", ".join(method.options)] * bool(method.options)
             sections[heading][name] = "; ".join(traits)
     sections["Metrics"] = {name: metric.label for name, metric in METRICS.items()}
+    sections["Metrics"]["user_throughput_p5_mbps"] = "A percentile: any metric takes _p1 to _p99 before its unit"
     width = max(len(name) for entries in sections.values() for name in entries)
     for heading, entries in sections.items():
         print(heading, *(f"  {name:<{width}}  {text}".rstrip() for name, text in entries.items()), "", sep="\n")

@@ -118,7 +118,8 @@ def _sync(path: Path) -> None:
 
 def _receipt(file: Path, work: Path) -> Path:
     """The empty file which says that a job published this content."""
-    return work / f"published-{hashlib.sha256(file.read_bytes()).hexdigest()}"
+    with open(file, "rb") as content:
+        return work / f"published-{hashlib.file_digest(content, 'sha256').hexdigest()}"
 
 
 def _job_name(identity: str | None) -> str:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from ..runner.results import Results
 from ..scenario.schema import FigureSettings
-from ..scores.catalog import METRICS, in_decibels
+from ..scores.catalog import METRICS, in_decibels, metric_named
 
 _CLASS_LABELS = {"all": "All users", "low": "Low (< 0.5 µs)", "medium": "Medium", "high": "High (> 1 µs)"}
 _CLASS_TITLES = {"low": "Low delay spread", "medium": "Medium delay spread", "high": "High delay spread"}
@@ -37,13 +37,13 @@ _KEY_LABELS = {
 
 def key_label(key: str) -> str:
     if key in METRICS:
-        return METRICS[key].label
+        return metric_named(key).label
     return _KEY_LABELS.get(key, key.rpartition(".")[2].replace("_", " ").capitalize())
 
 
 def tick_label(key: str, value: Any) -> str:
     if key == "metric":
-        return METRICS[value].label
+        return metric_named(value).label
     if key == "group":
         return _CLASS_LABELS[value]
     return f"{value:g}" if isinstance(value, float) else str(value)
@@ -127,7 +127,7 @@ def _default_x(results: Results, figure: FigureSettings) -> str:
     if figure.kind == "bars":
         return "chain" if "group" in placed else "group"
     lists = [key for key, values in results.scenario.sweep.items() if isinstance(values, list) and len(values) > 1]
-    candidates = [METRICS[figure.metric[0]].axis, *lists]
+    candidates = [metric_named(figure.metric[0]).axis, *lists]
     return next((key for key in candidates if key and key in results.table and key not in placed), "bits")
 
 

@@ -20,7 +20,7 @@ from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullFormatt
 from ..runner.beam_delay import FLOOR_DB
 from ..runner.results import Results
 from ..scenario.schema import FigureSettings
-from ..scores.catalog import METRICS, in_decibels
+from ..scores.catalog import METRICS, in_decibels, metric_named
 from .layout import Layout, key_label, lay_out, tick_label, value_label
 
 # Okabe and Ito's colours, which colour-blind readers tell apart, then Tol's.
@@ -130,7 +130,7 @@ def _chart(layout: Layout, figure: FigureSettings, results: Results) -> Figure:
 
 
 def _y_label(metrics: Any, figure: FigureSettings, results: Results) -> str:
-    label = METRICS[metrics[0]].label
+    label = metric_named(metrics[0]).label
     if len(metrics) > 1:
         label = "NMSE (dB)" if all(name.startswith("nmse") for name in metrics) else ""
     if figure.relative:

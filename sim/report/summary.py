@@ -5,14 +5,14 @@ import math
 import numpy as np
 import pandas as pd
 
-from ..scores.catalog import METRICS, in_decibels
+from ..scores.catalog import in_decibels, metric_named
 
 
 def summarize(table: pd.DataFrame, keys: list[str], signed: bool = False) -> list[list[str]]:
     """A header, then a row for each chain and point of one class of users, with each metric's value and interval."""
     keys = [key for key in keys if key in table and table[key].notna().any()]
     metrics = list(table["metric"].unique())
-    header = ["Chain", *keys, "Bits", *(METRICS[name].label for name in metrics)]
+    header = ["Chain", *keys, "Bits", *(metric_named(name).label for name in metrics)]
     rows: dict[tuple[str, ...], dict[str, str]] = {}
     for result in table.to_dict("records"):
         row = rows.setdefault((result["chain"], *(_plain(result[key]) for key in keys)), {})

@@ -17,7 +17,7 @@ from ..scenario.figures import figures_of
 from ..scenario.loading import Scenario
 from .identity import StudyIdentity
 from .plan import Measured
-from .results import DIFFERENCES, FORMAT, RECORD, REPORT, SCENARIO, TABLE, VERSION, Results, read_record
+from .results import FILES, FORMAT, RECORD, VERSION, Results, read_record
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ def _claim_one(path: Path, scenario: Scenario, identity: StudyIdentity, reuse: b
         return
     with claim_output(path / RECORD, identity.fingerprint) as work:
         figures = [f"{figure.name}.{kind}" for figure in figures_of(scenario) for kind in ("png", "pdf", "csv")]
-        require_free((path / name for name in (TABLE, SCENARIO, DIFFERENCES, REPORT, RECORD, *figures)), work)
+        require_free((path / name for name in (*FILES, *figures)), work)
         folder = RunFolder(path, identity, work)
         if saved := folder.saved_blocks():
             folder.load_block(min(saved))

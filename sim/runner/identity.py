@@ -9,9 +9,12 @@ import numpy as np
 from ..channels.source import open_channels
 from ..core.seeding import complex_normal, stream
 from ..loop.fingerprint import methods_digest
+from ..loop.run import LoopRun
 from ..scenario.loading import Scenario
 from ..scenario.resolved import resolved_toml
+from ..scores.own_metric import OwnMetric
 from ..scores.setup import Setup
+from .blocks import Job
 from .plan import Plan
 
 _PROBED_USERS = 16
@@ -23,7 +26,7 @@ _PROBE_TOLERANCE = 1e-4
 class StudyIdentity:
     """`fingerprint` is a digest of the scenario, and of the code, weights and channel files that csiloop reads.
 
-    A user's own method may read files that csiloop never sees. So `probe` records what each such method computes for
+    A user's own method or metric may read files that csiloop never sees. So `probe` records what each computes for
     the first few users.
     """
 
@@ -33,12 +36,15 @@ class StudyIdentity:
     @classmethod
     def of(cls, scenario: Scenario, plan: Plan) -> Self:
         setups = [point.setup for point in plan.points]
-        parts = [resolved_toml(scenario), methods_digest(m for setup in setups for m in setup.methods.values())]
+        methods = [*(method for setup in setups for method in setup.methods.values()), *plan.own_metrics.values()]
+        parts = [resolved_toml(scenario), methods_digest(methods)]
         for setup in {setup.channel: setup for setup in setups}.values():
             source: Any = setup.channel.file and open_channels(setup)
             parts += [repr(setup.channel), source.fingerprint if source else ""]
         own = {method: setup for setup in setups for method in setup.methods.values() if method.is_users_own}
         probe = [value for setup in own.values() for value in _probe(plan, setup)]
+        own_jobs = {job.score.name: job for job in plan.jobs if isinstance(job.score, OwnMetric)}
+        probe += [value for job in own_jobs.values() for value in _metric_probe(plan, job)]
         return cls(hashlib.sha256(repr(parts).encode()).hexdigest(), probe)
 
     def has_probe(self, saved: Any) -> bool:
@@ -46,9 +52,21 @@ class StudyIdentity:
         return np.shape(saved) == (len(self.probe),) and np.allclose(saved, self.probe, rtol=0, atol=tolerance)
 
 
+def _first_users(plan: Plan, setup: Setup) -> LoopRun:
+    users = plan.users(setup)[:_PROBED_USERS]
+    return plan.run(setup, open_channels(setup)[users.start : users.stop])
+
+
+def _metric_probe(plan: Plan, job: Job) -> list[float]:
+    """A metric's values over their largest, and the logarithm of that, so that one tolerance serves any unit."""
+    (name,) = job.metrics
+    values = np.asarray(job.score.measure(_first_users(plan, job.setup), job.metrics)[name])
+    scale = np.abs(values).max() or 1
+    return [*(values / scale).tolist(), float(np.log10(scale))]
+
+
 def _probe(plan: Plan, setup: Setup) -> list[float]:
     """For each user, the projection of what the gNB knows on one fixed random direction."""
-    users = plan.users(setup)[:_PROBED_USERS]
-    run = plan.run(setup, open_channels(setup)[users.start : users.stop])
-    csi = run.reports(setup.scored_snapshots[:1])[0].csi.reshape(len(users), -1)
+    run = _first_users(plan, setup)
+    csi = run.reports(setup.scored_snapshots[:1])[0].csi.reshape(len(run.channels), -1)
     return ((csi @ complex_normal(stream(0, "probe"), csi.shape[1:])).real / np.sqrt(csi.shape[1])).tolist()

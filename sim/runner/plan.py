@@ -3,6 +3,7 @@
 import functools
 import shlex
 from collections.abc import Callable, Collection, Hashable, Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -24,9 +25,11 @@ from ..loop.settings import without_uplink
 from ..loop.subbands import subband_notices
 from ..scenario.expansion import ChainPoint, expand, no_uplink
 from ..scenario.loading import Scenario
+from ..scenario.metric_names import own_metrics
 from ..scores.accuracy import unpredicted_notices
 from ..scores.base import Ratio, Unknown
-from ..scores.catalog import METRICS
+from ..scores.catalog import metric_named, per_user_name
+from ..scores.own_metric import OwnMetric
 from ..scores.setup import Cell, Setup
 from ..signals.delay_notices import delay_notices
 from ..signals.settings import System
@@ -44,6 +47,7 @@ class Plan:
     def __init__(self, scenario: Scenario) -> None:
         points, misfits = expand(scenario)
         self.search_paths = [str(scenario.folder), str(Path.cwd())]
+        self.own_metrics = own_metrics(scenario)
         self._layers = LayerCache()
         self._job_numbers: dict[Hashable, int] = {}
         self.jobs: list[Job] = []
@@ -110,6 +114,10 @@ class Plan:
                 return users
         return range(setup.channel.users)
 
+    def first_user(self, number: int) -> int:
+        """The number of the first user that a job scores."""
+        return self.users(self.jobs[number].setup).start
+
     def note_long_delays(self) -> None:
         """Adds the notices of delay spreads past the prefix or the alias limit. One seed stands for all."""
         sample = functools.cache(sample_delay_spreads)
@@ -122,9 +130,12 @@ class Plan:
 
     def _add_jobs(self, point: ChainPoint) -> dict[str, int]:
         setup = point.setup
-        scores = {metric: METRICS[metric].score.of(setup) for metric in point.measurable}
-        for score in scores.values():
+        scores = {metric: metric_named(metric).score.of(setup) for metric in point.measurable}
+        for metric, score in scores.items():
             require_room_for_a_group(setup, score)
+            if isinstance(score, OwnMetric):
+                name = per_user_name(metric)
+                scores[metric] = replace(score, name=name, source=self.own_metrics[name])
         classes = {kind: layer_class(kind, method) for kind, method in setup.methods.items()}
         metrics = point.scored(classes["codec"].reports if "codec" in classes else "channel")
         if any(getattr(cls, "needs_uplink", False) for cls in classes.values()) and not setup.grid.uplink:
@@ -137,6 +148,9 @@ class Plan:
         if setup.codec and setup.is_nr:
             self.note(*subband_notices(setup.codec.label, loop.codec, setup.grid, setup.feedback.span(setup.grid)))
         self.note(*unpredicted_notices(loop, scores.values()))
+        for score in scores.values():
+            if isinstance(score, OwnMetric):
+                score.inputs(loop.reports_precoders)
         system = part_of(setup, System) if loop.needs_uplink else without_uplink(setup)
         numbers = {}
         for metric in metrics:
@@ -144,7 +158,7 @@ class Plan:
             numbers[metric] = number = self._job_numbers.setdefault((system, loop, setup.genie, score), len(self.jobs))
             if number == len(self.jobs):
                 self.jobs.append(Job(setup, score, str(point)))
-            self.jobs[number].metrics.add(metric)
+            self.jobs[number].metrics.add(per_user_name(metric))
         return numbers
 
     def _by_deployment(self) -> Iterable[list[int]]:

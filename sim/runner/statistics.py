@@ -13,14 +13,14 @@ from ..channels.base import CLASS_NAMES
 
 # Below these sizes an interval is left empty. Where rare users lead a mean, a small sample often holds none of them
 # and shows no sign of that. They lead an NMSE, and even more so the difference of two chains that are nearly alike.
-_FEWEST_UNITS, _FEWEST_USERS, _FEWEST_IF_LONG_TAILED, _FEWEST_IF_ALIKE = 10, 20, 100, 200
+FEWEST_UNITS, FEWEST_USERS, _FEWEST_IF_LONG_TAILED, _FEWEST_IF_ALIKE = 10, 20, 100, 200
 FEW_USERS_NOTE = (
-    f"An interval is left empty where too few users would not let it cover 95 %. It needs {_FEWEST_USERS} users in "
-    f"{_FEWEST_UNITS} groups, {_FEWEST_IF_LONG_TAILED} users for an NMSE or a similarity above 0.9, and "
+    f"An interval is left empty where too few users would not let it cover 95 %. It needs {FEWEST_USERS} users in "
+    f"{FEWEST_UNITS} groups, {_FEWEST_IF_LONG_TAILED} users for an NMSE or a similarity above 0.9, and "
     f"{_FEWEST_IF_ALIKE} for the difference of two chains that are nearly alike, on users served alone."
 )
 # Beyond this many units, unit i is pooled with unit i + 1024. The pools are independent too.
-_MOST_UNITS = 1024
+MOST_UNITS = 1024
 _Z = 1.959964
 
 
@@ -53,7 +53,7 @@ class Tally:
 
     def add(self, samples: np.ndarray, classes: np.ndarray) -> None:
         """Adds the next users: numerators and denominators [2, user, axis], and classes [user]."""
-        units = (self.class_users.sum() + np.arange(len(classes))) // self.group % _MOST_UNITS
+        units = (self.class_users.sum() + np.arange(len(classes))) // self.group % MOST_UNITS
         rows, width = max(len(self._sums), units.max() + 1), samples.shape[2]
         self._sums = np.pad(self._sums, [(0, rows - len(self._sums)), (0, 0), (0, 0), (0, width - self._sums.shape[3])])
         np.add.at(self._sums, (units, classes), samples.swapaxes(0, 1))
@@ -79,18 +79,37 @@ class Tally:
         return estimate._replace(low=np.maximum(estimate.low, floor), high=np.minimum(estimate.high, ceiling))
 
     @np.errstate(divide="ignore", invalid="ignore")
-    def versus(self, baseline: "Tally", decibels: bool = False, proportion: bool = False) -> tuple[Estimate, Estimate]:
-        """The difference from `baseline` on the same users: plain, and in per cent of it unless it is in decibels."""
-        rows = max(len(self._sums), len(baseline._sums))
-        ours, theirs = (np.pad(t._errors(), [(0, rows - len(t._sums)), (0, 0), (0, 0)]) for t in (self, baseline))
+    def versus(
+        self, *baselines: "Tally", weights: np.ndarray | None = None, decibels: bool = False, proportion: bool = False
+    ) -> tuple[Estimate, Estimate]:
+        """The difference from a baseline on the same users: plain, and in per cent of it unless it is in decibels.
+
+        Several `baselines` are blended user by user with `weights` [baseline, class, axis]: geometrically for decibels
+        and proportions. Where the weights are all zero, the difference is NaN.
+        """
+        shares = np.ones((1, 1, 1)) if weights is None else weights
+        used, is_geometric = shares > 0, decibels or proportion
+
+        def blend(parts: list[np.ndarray]) -> np.ndarray:
+            mixed = np.prod(parts**shares, axis=0) if is_geometric else np.sum(parts * shares, axis=0, where=used)
+            return np.where(used.any(axis=0), mixed, np.nan)
+
+        rows = max(len(tally._sums) for tally in (self, *baselines))
+        ours, *errors = (np.pad(t._errors(), [(0, rows - len(t._sums)), (0, 0), (0, 0)]) for t in (self, *baselines))
+        means = [baseline.mean() for baseline in baselines]
+        mean, base = self.mean(), blend(means)
+        slopes = shares * base / means if decibels else shares
+        theirs = np.sum(slopes[:, None] * errors, axis=0, where=used[:, None])
         if proportion:
             correlation = np.nan_to_num((ours * theirs).sum(axis=0) / (_norm(ours) * _norm(theirs)))
-            return _between_proportions(self._proportion(), baseline._proportion(), correlation)
+            ends = zip(*(baseline._proportion()[:3] for baseline in baselines), strict=True)
+            own, (value, low, high) = self._proportion(), (blend(list(parts)) for parts in ends)
+            return _between_proportions(own, Estimate(value, low, high, own.too_few), correlation)
         # Users that are served together interfere, which spreads the difference over all of them.
         alike = (_norm(ours - theirs) < _norm(theirs) / 4) & (self.group == 1)
-        too_few = self._too_few(decibels) | baseline._too_few(decibels)
+        too_few = self._too_few(decibels) | np.any(used & [base._too_few(decibels) for base in baselines], axis=0)
         too_few |= alike & (self.users[:, None] < _FEWEST_IF_ALIKE)
-        mean, base, units = self.mean(), baseline.mean(), np.minimum(self._units(), baseline._units())
+        units = np.min([tally._units() for tally in (self, *baselines)], axis=0)
         ratio, relative = mean / base, ours / mean - theirs / base
         if decibels:
             # Either chain's tail may be missing from the sample, so both arms get the longer one's length.
@@ -99,7 +118,8 @@ class Tally:
             plain = Estimate(value, value - arm, value + arm, too_few)
             empty = np.full_like(ratio, np.nan)
             return plain, Estimate(empty, empty, empty, too_few)
-        percent = _interval(100 * (ratio - 1), 100 * ratio * relative, units, too_few)
+        sign = np.where(base < 0, -100, 100)
+        percent = _interval(sign * (ratio - 1), sign * ratio * relative, units, too_few)
         return _interval(mean - base, ours - theirs, units, too_few), percent
 
     def pairs_with(self, other: "Tally") -> bool:
@@ -124,8 +144,8 @@ class Tally:
         return bool(np.all(numerators <= 1.0001 * denominators) and 0.9 < self.mean()[0].min() < 1 - 1e-6)
 
     def _too_few(self, decibels: bool) -> np.ndarray:
-        fewest = _FEWEST_IF_LONG_TAILED if decibels or self._is_near_one() else _FEWEST_USERS
-        return (self._units() < _FEWEST_UNITS) | (self.users[:, None] < fewest)
+        fewest = _FEWEST_IF_LONG_TAILED if decibels or self._is_near_one() else FEWEST_USERS
+        return (self._units() < FEWEST_UNITS) | (self.users[:, None] < fewest)
 
     def _proportion(self) -> Estimate:
         """Wilson's interval, for the number of independent trials that would give the variance between units."""

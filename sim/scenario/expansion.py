@@ -10,15 +10,16 @@ from csiloop.components.core.errors import CsiloopError, unknown_name
 
 from ..core.documents import Document, flatten, validate, with_key
 from ..loop.settings import KINDS, FeedbackSettings, Methods
-from ..scores.catalog import DEFAULT_METRICS, METRICS
+from ..scores.catalog import DEFAULT_METRICS, metric_named
 from ..scores.setup import Cell, Setup
 from ..signals.from_file import replaced_by_file
 from .chain_names import follow_methods
 from .channel_file import locate
+from .metric_names import metric_name, own_metrics
 from .normalizing import chain_label, tidy_scenario
 from .overrides import change_chain, changed
 from .schema import ChainSettings, ScenarioTables
-from .sweeps import count_points, points
+from .sweeps import points
 
 _NO_PHASE = "reports precoders, which have no phase across subbands"
 
@@ -51,7 +52,8 @@ class ChainPoint:
         """Its metrics, given whether its codec `reports` the "channel" or "precoders". Refuses a senseless chain."""
         if reason := self.setup.file_refusal(reports, self.setup.upsampler is not None):
             raise CsiloopError(reason)
-        applies = {name for name, metric in METRICS.items() if reports == "channel" or not metric.needs_channel}
+        wanted = self.metrics or DEFAULT_METRICS
+        applies = {name for name in wanted if reports == "channel" or not metric_named(name).needs_channel}
         if reports == "precoders" and self.setup.codec:
             if self.setup.upsampler:
                 raise CsiloopError(f"{self.setup.codec.label} {_NO_PHASE}, so they cannot be upsampled in delay")
@@ -123,14 +125,17 @@ def _check_names(scenario: ScenarioTables) -> None:
             raise CsiloopError(f"two chains are named {chain.name!r}; give each a name of its own")
         for key in chain.sweep.keys() & scenario.sweep.keys():
             raise CsiloopError(f"chain {chain.name!r} sweeps {key}, which the scenario sweeps too")
-        for metric in (*(scenario.metrics or ()), *(chain.metrics or ())):
-            if metric not in METRICS:
-                raise unknown_name("metric", metric, METRICS)
+    own_metrics(scenario)
     if scenario.baseline is not None:
         if scenario.baseline.lower() not in names:
             raise unknown_name("baseline chain", scenario.baseline, [chain.name for chain in scenario.chain])
-        if count_points(scenario.chain[names.index(scenario.baseline.lower())].sweep) > 1:
-            raise CsiloopError(f"the baseline {scenario.baseline!r} has a sweep of its own; name a chain without one")
+        variants = points(scenario.chain[names.index(scenario.baseline.lower())].sweep)
+        for key in (key for _, changes in variants[1:] for key in changes):
+            if key.partition(".")[0] not in (*KINDS, "feedback"):
+                raise CsiloopError(
+                    f"the baseline {scenario.baseline!r} sweeps {key}, so the others would meet it under other "
+                    "conditions; move that key to the scenario's sweep"
+                )
 
 
 def _resolve(
@@ -153,7 +158,8 @@ def _resolve(
     for kind in KINDS:
         if (checkpoint := methods.get(kind, {}).get("checkpoint")) and locate(checkpoint, scenario.folder).is_file():
             methods[kind] = methods[kind] | {"checkpoint": locate(checkpoint, scenario.folder)}
-    return validate(Setup, cell | methods | {"scoring": scoring}), own_keys, settings.metrics or scenario.metrics
+    metrics = tuple(dict.fromkeys(map(metric_name, settings.metrics or scenario.metrics or ()))) or None
+    return validate(Setup, cell | methods | {"scoring": scoring}), own_keys, metrics
 
 
 def _check(point: ChainPoint) -> None:
@@ -189,7 +195,7 @@ def _with_measurable_metrics(point: ChainPoint, misfits: Misfits) -> ChainPoint 
     kept = []
     for metric in wanted:
         try:
-            if (group := METRICS[metric].score.of(setup).group) > setup.channel.users:
+            if (group := metric_named(metric).score.of(setup).group) > setup.channel.users:
                 raise CsiloopError(f"serving {group} users together needs as many, not {setup.channel.users}")
             kept.append(metric)
         except CsiloopError as error:

@@ -6,17 +6,15 @@ from csiloop.components.core.errors import CsiloopError, unknown_name
 
 from ..channels.base import CLASS_NAMES
 from ..core.documents import Document
-from ..scores.catalog import DEFAULT_METRICS, METRICS, NMSE_SPLIT
+from ..scores.catalog import METRICS, NMSE_SPLIT, metric_named, per_user_name
+from .metric_names import scored_metrics
 from .schema import FigureSettings, ScenarioTables
 from .sweeps import swept
 
 GROUPS = ("all", *CLASS_NAMES)
 _TAKEN_NAMES = ("results", "differences")
-
-
-def scored_metrics(scenario: ScenarioTables) -> list[str]:
-    names = (name for chain in scenario.chain for name in chain.metrics or scenario.metrics or DEFAULT_METRICS)
-    return [name for name in dict.fromkeys(names) if name in METRICS]
+# A beam-delay figure also writes NAME.csv.
+_TAKEN_TABLES = ("users", "medians")
 
 
 def figures_of(scenario: ScenarioTables) -> tuple[FigureSettings, ...]:
@@ -28,7 +26,7 @@ def figures_of(scenario: ScenarioTables) -> tuple[FigureSettings, ...]:
         not isinstance(values, dict) and len(values) > 1 for values in scenario.sweep.values()
     )
     return tuple(
-        FigureSettings(name=name, metric=(name,), kind="lines" if has_curves or METRICS[name].axis else "bars")
+        FigureSettings(name=name, metric=(name,), kind="lines" if has_curves or metric_named(name).axis else "bars")
         for name in main
     )
 
@@ -38,7 +36,8 @@ def fit_figures(scenario: ScenarioTables, strict: bool) -> list[Document]:
     names = [figure.name.lower() for figure in scenario.figure]
     fitted = []
     for figure in scenario.figure:
-        if names.count(figure.name.lower()) > 1 or figure.name.lower() in _TAKEN_NAMES:
+        taken = _TAKEN_NAMES + _TAKEN_TABLES * (figure.kind == "beam-delay")
+        if names.count(figure.name.lower()) > 1 or figure.name.lower() in taken:
             raise CsiloopError(f"the figure name {figure.name!r} is taken; give each figure a name of its own")
         problems: list[CsiloopError] = []
         if (document := _fit(scenario, figure, problems)) is not None:
@@ -56,14 +55,15 @@ def _fit(scenario: ScenarioTables, figure: FigureSettings, problems: list[Csiloo
         )
         return list(dict.fromkeys(spelled[_folded(value)] for value in wanted if _folded(value) in spelled))
 
-    for name in set(figure.metric) - set(METRICS):
-        raise unknown_name("metric", name, METRICS)
     metrics = scored_metrics(scenario)
+    if figure.kind == "cdf":
+        metrics += map(per_user_name, metrics.copy())
     values = {"chain": [chain.name for chain in scenario.chain], "group": list(GROUPS)} | swept(scenario)
-    dimensions = [*values, "metric", *filter(None, (METRICS[name].axis for name in metrics))]
+    dimensions = [*values, "metric", *filter(None, (metric_named(name).axis for name in metrics))]
     document = figure.model_dump(exclude_unset=True)
     for name in set(figure.metric) - set(metrics):
-        problems.append(CsiloopError(f"it draws {name}, which is not among the scenario's metrics"))
+        unscored = CsiloopError(f"it draws {name}, which is not among the scenario's metrics")
+        problems.append(unscored if per_user_name(name) in METRICS else unknown_name("metric", name, metrics))
     document["metric"] = [name for name in figure.metric if name in metrics]
     document["x"] = known("x", figure.x, [*dimensions, "bits", *metrics])
     if figure.x and not document["x"]:

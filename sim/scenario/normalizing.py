@@ -11,6 +11,7 @@ from csiloop.components.core.catalog import built_in
 from ..core.documents import Document, flatten, with_key
 from ..loop.settings import KINDS
 from ..scores.setup import Cell
+from .metric_names import metric_name
 
 
 class AutomaticName(str):
@@ -88,7 +89,7 @@ def _tidy_table(table: Mapping[str, Any]) -> Document:
             value = tidy_method(key, value)
         elif key in Cell.model_fields and isinstance(value, Mapping):
             value = _lower_keys(value)
-        elif key == "metrics" and isinstance(value, str):
+        elif key == "metrics" and (isinstance(value, str) or callable(value)):
             value = [value]
         tidy = with_key(tidy, key, value)
     if isinstance(tidy.get("sweep"), Mapping):
@@ -103,7 +104,7 @@ def _tidy_chain(chain: Mapping[str, Any]) -> Document:
 
 def _tidy_figure(figure: Mapping[str, Any]) -> Document:
     tidy = _lower_keys(figure)
-    tidy |= {key: _listed(tidy[key]) for key in ("metric", "x") if key in tidy}
+    tidy |= {key: list(map(metric_name, _listed(tidy[key]))) for key in ("metric", "x") if key in tidy}
     if isinstance(tidy.get("where"), Mapping):
         tidy["where"] = {key: _listed(values) for key, values in _lower_keys(flatten(tidy["where"])).items()}
     return {"name": str(next(iter(tidy.get("metric", ())), tidy.get("kind", "figure"))).lower()} | tidy

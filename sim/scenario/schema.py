@@ -3,13 +3,23 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, PrivateAttr, model_validator
+from pydantic import BeforeValidator, Field, PrivateAttr, model_validator
 
 from ..core.settings import AnyCase, Settings
 from ..loop.settings import Methods
 from ..scores.setup import Cell
 
 Name = Annotated[str, AnyCase]
+
+
+def _metric_entry(entry: Any) -> Any:
+    """A built-in name in lower case. An import path keeps its case."""
+    if not (isinstance(entry, str) or callable(entry)):
+        raise ValueError(f"a metric is a name, module:function or a function, not {entry!r}")
+    return entry.lower() if isinstance(entry, str) and ":" not in entry else entry
+
+
+MetricEntry = Annotated[Any, BeforeValidator(_metric_entry)]
 # For each swept key its values, or for each named dimension its variants and the keys that they set.
 Sweep = dict[str, Any]
 
@@ -17,7 +27,7 @@ Sweep = dict[str, Any]
 class ChainSettings(Methods):
     name: str = Field(min_length=1)
     """The chain's name in tables and figures. Left out, its methods' names, which follow `--set` and sweeps."""
-    metrics: tuple[Name, ...] | None = Field(None, min_length=1)
+    metrics: tuple[MetricEntry, ...] | None = Field(None, min_length=1)
     """Replaces the scenario's `metrics`."""
     sweep: Sweep = Field({})
     """Like the scenario's `sweep`, for this chain alone. Against `x = "bits"` its points make one curve."""
@@ -84,10 +94,11 @@ class ScenarioTables(Cell):
     """The heading of the report."""
     description: str = ""
     """A paragraph under the heading."""
-    metrics: tuple[Name, ...] | None = Field(None, min_length=1)
-    """What to score. Left out, NMSE and its split, GCS, SGCS and spectral efficiency, where they apply."""
+    metrics: tuple[MetricEntry, ...] | None = Field(None, min_length=1)
+    """What to score: names, or [functions of your own](your-models.md#metrics). Left out, NMSE and its split, GCS, SGCS
+    and spectral efficiency, where they apply."""
     baseline: str | None = None
-    """The chain from which the others' paired differences are taken."""
+    """The chain from which the others' paired differences are taken: at equal bits, if its codec is swept."""
     skip_misfits: bool = False
     """Skips a chain that cannot run, with its reason, where it would be refused. On for a built-in scenario that is
     given a channel file."""

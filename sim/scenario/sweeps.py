@@ -11,10 +11,9 @@ from ..core.documents import Document
 from ..loop.settings import KINDS
 from ..scores.catalog import METRICS
 from ..scores.setup import Cell
+from .metric_names import COLUMNS
 from .schema import ScenarioTables, Sweep
 
-# The columns of results.csv, before those of the swept keys.
-COLUMNS = ("chain", "group", "metric", "value", "ci_low", "ci_high", "samples", "bits")
 # Counting each chain at each point.
 MOST_POINTS = 10_000
 _SWEEPABLE = (*Cell.model_fields, *KINDS, "chain")
@@ -29,7 +28,7 @@ def check_sweeps(scenario: ScenarioTables) -> None:
         )
     for sweep in (scenario.sweep, *(chain.sweep for chain in scenario.chain)):
         for key, entry in sweep.items():
-            if key in COLUMNS or key in METRICS:
+            if key in (*COLUMNS, "user", *METRICS):
                 raise CsiloopError(f"sweep.{key} would clash with a column or metric of the results; rename it")
             if len(choices(key, entry)) < len(entry):
                 raise CsiloopError(f"sweep.{key} lists a value twice")
@@ -43,6 +42,12 @@ def count_points(sweep: Sweep) -> int:
         if not isinstance(entry, dict | list | tuple | range) or not entry:
             raise CsiloopError(f"sweep.{key} should be a list of values or a table of variants, not {entry!r}")
     return math.prod(map(len, sweep.values()))
+
+
+def is_codec_setting(key: str) -> bool:
+    """Whether a swept key moves a codec along its curve against bits, as `codec.bits` does."""
+    is_codecs = key.startswith("codec.") or (key.startswith("chain.") and ".codec." in key)
+    return is_codecs and not key.endswith((".name", ".checkpoint"))
 
 
 def choices(key: str, entry: Any) -> dict[Any, Document]:

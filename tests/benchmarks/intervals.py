@@ -83,12 +83,12 @@ def simulate(number, study):
 
 def estimates(metric, group, baseline, other, stop=False):
     """Both chains' estimates, and their difference. With `stop`, each ends as a BLER does, at 60 errors."""
-    tallies, kind = [], (metric.endswith("_db"), metric == "bler")
+    tallies, kind = [], {"decibels": metric.endswith("_db"), "proportion": metric == "bler"}
     for samples in (baseline, other):
         users = max(32, np.searchsorted(samples[0].cumsum(), 60) + 1) if stop else None
         tallies.append(Tally(group))
         tallies[-1].add(samples[:, :users, None], np.zeros(samples.shape[1], int)[:users])
-    return *(tally.estimate(*kind) for tally in tallies), *tallies[1].versus(tallies[0], *kind)
+    return *(tally.estimate(**kind) for tally in tallies), *tallies[1].versus(tallies[0], **kind)
 
 
 def coverage(metric, group, chains, users):

@@ -16,6 +16,7 @@ from csiloop.sim import load_scenario, read_results, run
 from csiloop.sim.runner.cluster import dask_client
 from csiloop.sim.runner.plan import Plan
 from csiloop.sim.scenario.resolved import resolved_toml
+from csiloop.sim.study import run_study
 
 # An upsampler that kills its own process on its second block, if the file `armed` is there.
 FRAGILE = """
@@ -35,6 +36,9 @@ class Fragile(Linear):
             except FileNotFoundError:
                 pass
         return super().estimate(*arguments)
+
+def power(estimate):
+    return (abs(estimate) ** 2).mean(axis=(1, 2, 3))
 """
 
 
@@ -46,7 +50,9 @@ def study(small, tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", [*sys.path])
     monkeypatch.delitem(sys.modules, "fragile", raising=False)
     (tmp_path / "fragile.py").write_text(FRAGILE)
-    scenario = small(chain=[{"upsampler": "fragile:Fragile"}], metrics=["nmse_db"], block_users=3)
+    scenario = small(
+        chain=[{"upsampler": "fragile:Fragile"}], metrics=["nmse_db", "fragile:power", "power_p25"], block_users=3
+    )
     (tmp_path / "study.toml").write_text(resolved_toml(scenario))
     return tmp_path / "study.toml", run(tmp_path / "study.toml")
 
@@ -66,6 +72,7 @@ def test_a_killed_run_goes_on_where_it_stopped(study, tmp_path, monkeypatch):
     monkeypatch.setattr(Plan, "measure", lambda *given: measured.append(given[1].users.start) or measure(*given))
     pd.testing.assert_frame_equal(run(path, out), expected)
     assert measured == [3, 6, 9] and not list(out.glob("*progress"))
+    pd.testing.assert_frame_equal(read_results(out).users, run_study(path)[0].users)
 
 
 def test_a_full_disk_leaves_no_half_block(study, tmp_path, monkeypatch):

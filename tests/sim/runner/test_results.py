@@ -29,7 +29,7 @@ def test_a_run_writes_a_folder_that_stands_alone_and_is_never_overwritten(small,
     table = run(scenario, out)
     before = contents(out)
     assert set(before) == {
-        *("results.csv", "differences.csv", "scenario.toml", "run.json", "report.html"),
+        *("results.csv", "differences.csv", "medians.csv", "users.csv", "scenario.toml", "run.json", "report.html"),
         *("nmse_db.png", "nmse_db.pdf", "beam-delay.png", "beam-delay.pdf", "beam-delay.csv"),
     }
 
@@ -54,8 +54,8 @@ def test_a_run_writes_a_folder_that_stands_alone_and_is_never_overwritten(small,
     (out / "nmse_db.png").unlink()
     plot(out)
     assert contents(out) == before
-    (out / "run.json").write_text(json.dumps(json.loads(before["run.json"]) | {"version": 2}))
-    with pytest.raises(CsiloopError, match="results format 2"):
+    (out / "run.json").write_text(json.dumps(json.loads(before["run.json"]) | {"version": 3}))
+    with pytest.raises(CsiloopError, match="results format 3"):
         plot(out)
 
 
