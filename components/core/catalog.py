@@ -109,6 +109,7 @@ UPSAMPLERS: dict[str, Method] = {
 
 PREDICTORS: dict[str, Method] = {
     "ar": Method("autoregression:Autoregression", ("order", "window"), limits={"order": 63, "window": 64}),
+    "doppler": Method("doppler:Doppler", ("order", "window"), limits={"order": 63, "window": 64}),
 }
 
 CATALOGS = {"codec": CODECS, "upsampler": UPSAMPLERS, "predictor": PREDICTORS}

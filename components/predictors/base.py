@@ -15,19 +15,20 @@ from ..core.geometry import Panel
 from ..core.layer import Component
 from ..core.numpy_call import numpy_call
 from .alignment import phase_and_timing, ramp_flops
+from .realignment import residual_ramps
 
 
 class PredictorState(NamedTuple):
     """What a UE remembers. The first axis of every array is the batch, and no shape changes from step to step.
 
     `history` is complex64 [batch, age, rx, port, pilot]: the newest estimate first, and the others turned to its phase
-    and timing. `noise_var` is [batch, age]. `count` [batch] says how many of the estimates are real; the rest repeat
+    and timing. `noise_var` is [batch, age]. `filled` [batch] says how many of the estimates are real; the rest repeat
     the oldest. `model` is what `fit` returned.
     """
 
     history: np.ndarray
     noise_var: np.ndarray
-    count: np.ndarray
+    filled: np.ndarray
     model: Any = ()
 
 
@@ -48,6 +49,7 @@ class Predictor(Component):
         self.frequencies = self.whole_number("frequencies", frequencies)
         self.rx_antennas = None if rx_antennas is None else self.whole_number("rx_antennas", rx_antennas)
         self.ahead = _checked_ahead(ahead)
+        self._beam_matrix = Panel(panel.rows, panel.columns).beam_matrix()
         # The work is done in NumPy, which only JAX can call from compiled code.
         self.supports_jit = keras.backend.backend() == "jax"
 
@@ -130,11 +132,17 @@ class Predictor(Component):
         self._check_state(state)
         if (shape := state.history[:, 0].shape) != estimate.shape:
             raise CsiloopError(f"the state is of estimates {list(shape)}, and this one is {list(estimate.shape)}")
-        history = np.empty_like(state.history)
-        history[:, 0] = estimate
-        np.multiply(state.history[:, :-1], phase_and_timing(estimate, self.at(state, 1))[:, None], out=history[:, 1:])
         variances = np.concatenate([noise_var[:, None], state.noise_var[:, :-1]], axis=1)
-        return PredictorState(history, variances, np.minimum(state.count + 1, self.window), state.model)
+        after = PredictorState(np.empty_like(state.history), variances, np.minimum(state.filled + 1, self.window))
+        after.history[:, 0] = estimate
+        turns = phase_and_timing(estimate, self.at(state, 1))
+        for user, (history, count) in enumerate(zip(after.history, after.filled, strict=True)):
+            np.multiply(state.history[user, : count - 1], turns[user], out=history[1:count])
+            estimates, noise_var = normalized(after, user)[:2]
+            by_stream = estimates.reshape(count, -1, len(self._beam_matrix), self.frequencies)
+            history[1:count] *= residual_ramps(by_stream, noise_var, self._beam_matrix)[1:, None, None]
+            history[count:] = history[count - 1]
+        return after._replace(model=state.model)
 
     def _checked_estimate(self, estimate: Array) -> np.ndarray:
         estimate = to_numpy(estimate).astype(np.complex64, copy=False)
@@ -151,6 +159,14 @@ class Predictor(Component):
                 f"{type(self).__name__} takes the state from its last step, not a {type(state).__name__}"
             )
         self.check_shape("a history", state.history, batch=None, age=self.window, **self._axes)
+
+
+def normalized(state: PredictorState, user: int) -> tuple[np.ndarray, float, float]:
+    """One user's real estimates [age, rx, port, pilot] at a mean power of 1, their noise variance, and the divisor."""
+    estimates = state.history[user, : state.filled[user]]
+    parts = estimates.reshape(-1).view(np.float32).astype(float)
+    scale = float(np.sqrt(parts @ parts / estimates.size)) or 1.0
+    return estimates * np.float32(1 / scale), min(state.noise_var[user, : len(estimates)].mean() / scale**2, 1e6), scale
 
 
 def _checked_ahead(ahead: Any) -> float:
