@@ -20,7 +20,7 @@ from .layers import LayerCache, LayerSettings
 from .lost_reports import by_user, deliver
 from .messages import Decoded, Estimates, Knowledge, LoopState, Report
 from .noise_report import NOISE_BITS, decode_noise_var, encode_noise_var
-from .prediction import Forecast, TimeOfUse, interval_times
+from .prediction import Forecast, IntervalPrecoders, TimeOfUse, interval_times
 from .settings import FeedbackSystem, MethodSettings, without_uplink
 from .source import ReportSource, nearest_pilot
 
@@ -87,7 +87,7 @@ class FeedbackLoop:
         return knowledge, LoopState(predictor_state, ue_state, gnb_state, nacks, decoded)
 
     def predict(self, sounding: Estimates, state: Any = None, run: Callers = _PLAIN_CALLS) -> tuple[np.ndarray, Any]:
-        """At the UE: the channel in each interval, [user, interval or 1, rx, port, pilot], and the next state."""
+        """At the UE: the channel at the report's times, [user, time, rx, port, pilot], and the next state."""
         if self.forecast is None:
             return sounding.pilots[:, None], None
         return run.predictor(self.forecast, sounding.pilots, state, sounding.noise_var)
@@ -101,9 +101,11 @@ class FeedbackLoop:
         run: Callers = _PLAIN_CALLS,
     ) -> tuple[Report, Any]:
         """At the UE: the report of these `estimates`, and the encoder's next state."""
-        values = run.source(self.source, estimates) if self.reports_precoders else estimates
+        values = estimates
+        if self.reports_precoders:
+            values = run.source(IntervalPrecoders(self.source, self.codec.intervals), estimates)
         if self.is_lossless:
-            payload, bits = values, np.full(len(values), self.codec.num_bits)
+            payload, bits = values, np.full(len(values), self.codec.num_bits * values.shape[1])
         else:
             values = join_intervals(np.broadcast_to(values, (len(values), self.codec.intervals, *values.shape[2:])))
             payload, state = run.encoder(
@@ -172,8 +174,8 @@ class FeedbackLoop:
     def forecast(self) -> Forecast | None:
         if self.predictor is None:
             return None
-        ahead, intervals = self.predictor.ahead, self.codec.intervals
-        return Forecast(self.predictor, interval_times(ahead, intervals) if self.slots > 1 else (ahead,))
+        count = self.slots if self.reports_precoders or self.is_lossless else self.codec.intervals
+        return Forecast(self.predictor, interval_times(self.predictor.ahead, count if self.slots > 1 else 1))
 
     @property
     def decoder(self) -> Decoder:

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from .source import ReportSource
+
 if TYPE_CHECKING:
     from csiloop.components import Predictor
 
@@ -54,3 +56,21 @@ class Forecast:
         predictor = self.predictor
         later, state = predictor.step(pilots, state, noise_var)
         return np.stack([later if t == predictor.ahead else predictor.at(state, t) for t in self.times], axis=1), state
+
+
+@dataclass(frozen=True)
+class IntervalPrecoders:
+    """The eigenvectors of each of a report's `intervals`, from the covariance over the slots that will use them."""
+
+    source: ReportSource
+    intervals: int
+
+    def __call__(self, estimates: np.ndarray) -> np.ndarray:
+        """[user, slot, rx, port, pilot] -> [user, interval, layer, port, subband]."""
+        users, slots, _, ports, pilots = estimates.shape
+        of_slot, precoders = TimeOfUse(slots=slots).interval_of_slots(self.intervals), []
+        for interval in range(self.intervals):
+            # An interval that no slot uses takes the nearest slot's channel.
+            distances = abs(of_slot - interval)
+            precoders.append(self.source(estimates[:, distances == distances.min()].reshape(users, -1, ports, pilots)))
+        return np.stack(precoders, axis=1)

@@ -87,7 +87,7 @@ class LoopRun:
         return _remembered(self._of_chain, (loop, snapshots), self._step_through, loop, snapshots)
 
     def estimates(self, snapshots: range, use: TimeOfUse = AT_ONCE) -> list[np.ndarray]:
-        """What the UE gives its codec at each of those reports, [user, interval or 1, rx, port, pilot]."""
+        """What the UE gives its codec at each of those reports, [user, time, rx, port, pilot]."""
         return _remembered(
             self._of_chain, (snapshots, use), self._predicted, self._build(self._rank, use=use), snapshots
         )

@@ -21,11 +21,8 @@ class ReportSource:
     rank: int | None = None
 
     def __call__(self, pilots: np.ndarray) -> np.ndarray:
-        """[..., rx, port, pilot] -> the same, or precoders [..., layer, port, subband]."""
-        if self.rank is None:
-            return pilots
-        precoders = self.precoders(pilots.reshape(-1, *pilots.shape[-3:]), self.rank)
-        return precoders.reshape(*pilots.shape[:-3], *precoders.shape[1:])
+        """[user, rx, port, pilot] -> the same, or precoders [user, layer, port, subband]."""
+        return pilots if self.rank is None else self.precoders(pilots, self.rank)
 
     def precoders(self, pilots: np.ndarray, rank: int) -> np.ndarray:
         """[user, rx, port, pilot] -> [user, layer, port, subband]."""

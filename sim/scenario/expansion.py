@@ -169,6 +169,8 @@ def _check(point: ChainPoint) -> None:
     for kind, method in setup.methods.items():
         if not (isinstance(method.name, str) or callable(method.name)):
             raise CsiloopError(f"{kind}.name should be a name, not {method.name!r}")
+        if method.name == "fetype2":
+            raise CsiloopError("fetype2 needs a CSI-RS that is beamformed for each user, which studies do not send")
         if entry := built_in(kind, method.name):
             for option in method.options.keys() - set(entry.options):
                 raise unknown_name(f"{method.name} option", option, entry.options)

@@ -7,7 +7,8 @@ from csiloop.components.metrics import sgcs
 from csiloop.components.precoders import subband_precoders
 from csiloop.sim import run
 from csiloop.sim.link.timeline import Timeline
-from csiloop.sim.loop.prediction import TimeOfUse, interval_times
+from csiloop.sim.loop.prediction import IntervalPrecoders, TimeOfUse, interval_times
+from csiloop.sim.loop.source import ReportSource
 from csiloop.sim.scores import link_inputs
 
 USE = TimeOfUse(delay=4, slots=5)
@@ -75,8 +76,8 @@ def test_the_times_of_use_of_the_standards_study():
 @pytest.mark.parametrize(
     "chain, times",
     [
-        ({"predictor": Clock}, [1.2]),
-        ({"predictor": {"name": Clock, "ahead": 3}}, [3]),
+        ({"predictor": Clock}, [0.8, 1, 1.2, 1.4, 1.6]),
+        ({"predictor": {"name": Clock, "ahead": 3}}, [2.6, 2.8, 3, 3.2, 3.4]),
         ({"codec": Extrapolating}, [0.8, 1, 1.2, 1.4, 1.6]),
         ({"predictor": Clock, "codec": Extrapolating}, [1.2]),
     ],
@@ -86,6 +87,17 @@ def test_each_stage_is_asked_for_the_time_of_use_once(small, loop_run, chain, ti
     knowledge = study.reports(range(0, 6, 5), use=USE)[1]
     wanted = np.multiply.outer(1 + np.array(times), study.sounding(5).pilots).swapaxes(0, 1)
     np.testing.assert_allclose(knowledge.report.values, wanted, atol=1e-4)
+
+
+def test_each_intervals_precoder_suits_all_the_slots_that_use_it(small):
+    scenario, rng = small(), np.random.default_rng(0)
+    source = ReportSource(scenario.grid, scenario.feedback, rank=1)
+    estimates = (rng.normal(size=(3, 5, 1, 8, 12, 2)) @ [1, 1j]).astype(np.complex64)
+    rows = estimates[:, 2:, 0, :, :4].swapaxes(2, 3).reshape(3, -1, 8)
+    strongest = np.linalg.svd(rows)[2][:, 0]
+    later_half = IntervalPrecoders(source, 2)(estimates)[:, 1, 0, :, 0]
+    np.testing.assert_allclose(abs((strongest * later_half).sum(axis=-1)), 1, atol=1e-4)
+    assert IntervalPrecoders(source, 8)(estimates).shape == (3, 8, 1, 8, 3)
 
 
 def test_scored_at_use_is_the_similarity_with_each_slot_that_uses_the_report(small, loop_run):
@@ -163,6 +175,7 @@ def test_a_predictor_is_named_checked_and_costed_like_a_codec(small):
     for chain, message in [
         ({"predictor": "dopler"}, "unknown predictor"),
         ({"predictor": {"name": "ar", "odrer": 2}}, "order"),
+        ({"codec": "fetype2"}, "beamformed"),
         ({"predictor": "ar", "genie": True}, "takes no predictor"),
         ({"predictor": "ar", "upsampler": "linear", "ssb": {"enabled": True}}, "SSB"),
     ]:
