@@ -10,34 +10,37 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .budget import Coupling
+from csiloop.components.core.chunks import in_chunks
+
 from .penetration import draw_penetration
 from .rays import Rays
 from .settings import RaySettings, SiteSettings
-from .synthesis import Arrays, port_gain
+from .synthesis import Arrays, port_gains
 from .system_level import as_rays, generators, sector_topology, seeded_sionna
 
 # isort: split
 import tensorflow as tf
-from sionna.phy.channel import set_3gpp_scenario_parameters, tr38901
+from sionna.phy.channel import set_3gpp_scenario_parameters
 from sionna.sys import HexGrid
 
 # Each sector faces a neighbouring site, as in TR 38.901. Sionna's own topology turns them by 30°.
 SECTOR_BEARINGS = np.radians([30, 150, 270])
-_LSP_NAMES = ("ds", "asd", "asa", "sf", "k_factor", "zsa", "zsd")
+# Antenna gains are formed for this many links at a time.
+_CHUNK_LINKS = 128
 
 
-class Drop(NamedTuple):
-    """Users with their links to the sectors that serve them.
+class SiteLinks(NamedTuple):
+    """Steps 1 to 4 of TR 38.901 7.5, between some users and every site.
 
-    `topology` has the arguments of Sionna's `set_topology`, `outdoor_los` [user, 1, 1] the LOS state outside any wall,
-    and `lsp` Sionna's large-scale parameters.
+    `scenario` is Sionna's, and holds these users until the next draw. `lsp` has its large-scale parameters.
+    `path_gains` [link, user, site] are the downlink's and the uplink's, with shadowing and walls, without antennas.
+    `sectors` [sector, 3] are the orientations of a site's panels.
     """
 
-    topology: tuple[np.ndarray, ...]
-    outdoor_los: np.ndarray
+    scenario: Any
     lsp: Any
-    coupling: Coupling
+    path_gains: np.ndarray
+    sectors: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -48,61 +51,70 @@ class Layout:
     uplink_hz: float
 
     def draw_rays(self, users: int, rng: np.random.Generator) -> Rays:
-        """The rays of each user's serving link, for the place, LOS state and shadowing that made it the best."""
-        drop = self.drop(users, rng)
-        scenario, _, draw_rays = generators(self.channel.model, self.arrays.downlink_hz, None)
+        """Draws each user's rays to every site, and keeps those of the sector whose port it hears best."""
+        links = self.draw_links(users, rng)
+        draw_rays = generators(self.channel.model, self.arrays.downlink_hz, None)[2]
         with seeded_sionna(int(rng.integers(2**63))):
-            scenario.set_topology(*map(tf.constant, drop.topology))
-            scenario.set_outdoor_los(tf.constant(drop.outdoor_los))
             draw_rays.topology_updated_callback()
-            rays = as_rays(scenario, drop.lsp, draw_rays(drop.lsp), rng)
-        return rays._replace(coupling=np.stack(drop.coupling, axis=1))
+            drawn = draw_rays(links.lsp)
+        # A site's sectors share its path loss, shadowing and rays, and differ in where they face.
+        gains = (links.path_gains[..., None] * self._antenna_gains(links, drawn)).reshape(2, users, -1)
+        serving = gains[0].argmax(axis=1)
+        is_serving = np.arange(gains.shape[2]) == serving[:, None]
+        coupling = [link.sum(axis=1, where=chosen) for link in gains for chosen in (is_serving, ~is_serving)]
+        site, sector = np.divmod(serving, len(links.sectors))
+        rays = as_rays(links.scenario, links.lsp, drawn, rng, site)
+        return rays._replace(gnb_orientation=links.sectors[sector], coupling=np.stack(coupling, axis=1))
 
-    def drop(self, users: int, rng: np.random.Generator) -> Drop:
-        """Steps 1 to 4 of TR 38.901 7.5 for every site, and the attachment of its large-scale calibration, 7.8.1."""
-        channel, downlink_hz, user = self.channel, self.arrays.downlink_hz, np.arange(users)
+    def draw_links(self, users: int, rng: np.random.Generator) -> SiteLinks:
+        channel, downlink_hz = self.channel, self.arrays.downlink_hz
         scenario, draw_lsp, _ = generators(channel.model, downlink_hz, None)
         with seeded_sionna(int(rng.integers(2**63))):
-            topology = self._topology(users, rng)
-            ue_places, site_places, ue_orientations, site_orientations, velocities, indoor = topology
-            walls = draw_penetration(indoor[:, 0], site_places.shape[1], channel.model, downlink_hz, self.sites, rng)
-            scenario.set_topology(*map(tf.constant, topology))
-            chance = scenario.los_probability_from(walls.indoor_distance_m[..., None])
-            los = rng.random(chance.shape) < (chance if channel.line_of_sight is None else channel.line_of_sight)
-            scenario.set_outdoor_los(tf.constant(los))
-            draw_lsp.topology_updated_callback()
-            lsp = draw_lsp()
-
-        # A site's sectors share its path loss and shadowing, and differ in where they face.
-        sectors = site_orientations[0, :1] + np.outer(SECTOR_BEARINGS, [1, 0, 0])
-        angles = [np.radians(angle.numpy())[None, ..., 0] for angle in (scenario.los_zod, scenario.los_aod)]
-        seed = int(rng.integers(2**63))
-
-        def gains(carrier_hz: float) -> np.ndarray:
-            """[user, site and sector]."""
+            topology = [tf.constant(part) for part in self._topology(users, rng)]
+            scenario.set_topology(*topology)
+        indoor, sites = scenario.indoor.numpy()[:, 0], int(scenario.num_bs)
+        walls = draw_penetration(indoor, sites, channel.model, downlink_hz, self.sites, rng)
+        chance = scenario.los_probability_from(walls.indoor_distance_m[..., None])
+        los = rng.random(chance.shape) < (chance if channel.line_of_sight is None else channel.line_of_sight)
+        losses_db, seed = [], int(rng.integers(2**63))
+        for carrier_hz in (downlink_hz, self.uplink_hz):
             at_carrier = generators(channel.model, carrier_hz, None)[0]
             # UMa's path loss draws a height of the surroundings, which both carriers share.
             with seeded_sionna(seed):
-                at_carrier.set_topology(*map(tf.constant, topology))
+                at_carrier.set_topology(*topology)
                 at_carrier.set_outdoor_los(tf.constant(los))
-            loss_db = at_carrier.basic_pathloss.numpy()[..., 0] + walls.loss_db(carrier_hz)
-            by_site = lsp.sf.numpy()[..., 0] * 10 ** (-loss_db / 10)
-            by_sector = by_site * port_gain(self.arrays, carrier_hz, sectors, *angles)
-            return np.moveaxis(by_sector, 0, -1).reshape(users, -1)
+            losses_db.append(at_carrier.basic_pathloss.numpy()[..., 0] + walls.loss_db(carrier_hz))
+        with seeded_sionna(int(rng.integers(2**63))):
+            draw_lsp.topology_updated_callback()
+            lsp = draw_lsp()
+        sectors = scenario.bs_orientations.numpy()[0, 0] + np.outer(SECTOR_BEARINGS, [1, 0, 0])
+        return SiteLinks(scenario, lsp, lsp.sf.numpy()[..., 0] * 10 ** (-np.array(losses_db) / 10), sectors)
 
-        downlink, uplink = gains(downlink_hz), gains(self.uplink_hz)
-        serving = downlink.argmax(axis=1)
-        others = np.arange(downlink.shape[1]) != serving[:, None]
-        site, sector = np.divmod(serving, len(SECTOR_BEARINGS))
-        panels = sectors[sector, None].astype(np.float32)
-        return Drop(
-            (ue_places, site_places[user, site, None], ue_orientations, panels, velocities, indoor),
-            los[user, site, None],
-            tr38901.LSP(*(tf.constant(getattr(lsp, name).numpy()[user, site, None]) for name in _LSP_NAMES)),
-            Coupling(
-                *(part for link in (downlink, uplink) for part in (link[user, serving], link.sum(1, where=others)))
-            ),
+    def _antenna_gains(self, links: SiteLinks, drawn: Any) -> np.ndarray:
+        """A port's mean gain over each link's rays, as in the RSRP of TR 36.873 8.1: [link, user, site, sector].
+
+        The gain towards the user alone would hide how scattering leaks between sectors, which costs about 2 dB of SINR.
+        """
+        scenario, carriers_hz = links.scenario, (self.arrays.downlink_hz, self.uplink_hz)
+        k_factor = (links.lsp.k_factor.numpy() * scenario.los.numpy()).reshape(-1, 1)
+
+        def with_los(scattered: np.ndarray, direct: np.ndarray) -> np.ndarray:
+            """[user and site, ray], with the line of sight last."""
+            return np.concatenate([scattered.reshape(len(k_factor), -1), direct.reshape(-1, 1)], axis=1)
+
+        def mean_gain(powers: np.ndarray, zenith: np.ndarray, azimuth: np.ndarray) -> np.ndarray:
+            gains = port_gains(self.arrays, carriers_hz, links.sectors, zenith[None], azimuth[None])
+            return np.moveaxis(np.vecdot(gains, powers), -1, 0)
+
+        rays = drawn.aod.shape[-1]
+        gains = in_chunks(
+            mean_gain,
+            _CHUNK_LINKS,
+            with_los(np.repeat(drawn.powers.numpy() / rays, rays, axis=-1), k_factor) / (1 + k_factor),
+            with_los(drawn.zod.numpy(), np.radians(scenario.los_zod.numpy())),
+            with_los(drawn.aod.numpy(), np.radians(scenario.los_aod.numpy())),
         )
+        return gains.swapaxes(0, 1).reshape(*links.path_gains.shape, -1)
 
     def _topology(self, users: int, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
         """The arguments of Sionna's `set_topology`, with one user and all sites in each batch entry."""

@@ -30,7 +30,7 @@ _BLOCK_USERS = 256
 _CANDIDATES_PER_DRAW = 768
 _MOST_DRAWS = 200
 # The other cells' uplink interference is a mean over this many users.
-_INTERFERING_USERS = 2048
+_INTERFERING_USERS = 512
 # Snapshots times antenna pairs in one call of a model object. Sionna holds hundreds of rays for each.
 _ENTRIES_PER_CALL = 2**14
 # UMa's number of paths. Sizes are estimated with it, so that a request is refused before any model is loaded.
@@ -191,10 +191,7 @@ def _draw_rays(key: _RayKey, users: int, rng: np.random.Generator) -> Rays:
 @functools.lru_cache(maxsize=8)
 def _interferers(key: _RayKey) -> Coupling:
     """Users that stand for those of the other cells."""
-    from .layout import Layout
-
-    layout = Layout(key.channel, cast(SiteSettings, key.sites), key.arrays, key.uplink_hz)
-    return layout.drop(_INTERFERING_USERS, stream(key.seed, "interferers")).coupling
+    return Coupling(*_draw_rays(key, _INTERFERING_USERS, stream(key.seed, "interferers")).coupling.T)
 
 
 def _speeds_kmh(rays: Rays, channel: ChannelSettings) -> np.ndarray:

@@ -5,6 +5,7 @@ columns, so one small matrix product per path gives the same gains many times fa
 """
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -95,13 +96,16 @@ def path_gains(rays: Rays, phases: np.ndarray, arrays: Arrays, carrier_hz: float
     return np.moveaxis(gains, 1, -1)
 
 
-def port_gain(
-    arrays: Arrays, carrier_hz: float, orientation: np.ndarray, zenith: np.ndarray, azimuth: np.ndarray
+def port_gains(
+    arrays: Arrays, carriers_hz: Sequence[float], orientation: np.ndarray, zenith: np.ndarray, azimuth: np.ndarray
 ) -> np.ndarray:
-    """The power gain of one port of panels with `orientation` [panel, 3], towards global angles [panel, :, :]."""
+    """The power gain of one port of panels with `orientation` [panel, 3].
+
+    Global angles [1 or panel, user, ray] -> [carrier, panel, user, ray].
+    """
     view = _view(orientation, zenith, azimuth)
-    gain = _element_gain(view, arrays.gnb) * _subarray_factor(view, arrays, carrier_hz) ** 2
-    return np.broadcast_to(gain, view.up.shape)
+    element = np.broadcast_to(_element_gain(view, arrays.gnb), view.up.shape)
+    return np.stack([element * _subarray_factor(view, arrays, carrier_hz) ** 2 for carrier_hz in carriers_hz])
 
 
 def _view(orientation: np.ndarray, zenith: np.ndarray, azimuth: np.ndarray) -> _View:

@@ -138,11 +138,11 @@ def draw_system_level(channel: RaySettings, carrier_hz: float, users: int, rng: 
     return as_rays(*draw_sionna(channel, carrier_hz, users, int(rng.integers(2**63))), rng)
 
 
-def as_rays(scenario: Any, lsp: Any, drawn: Any, rng: np.random.Generator) -> Rays:
-    """Splits the two strongest clusters in three, and gives the line of sight a path of its own."""
+def as_rays(scenario: Any, lsp: Any, drawn: Any, rng: np.random.Generator, site: np.ndarray | int = 0) -> Rays:
+    """The links to each user's `site`. Splits the two strongest clusters in three, and gives the LOS its own path."""
 
     def per_user(tensor: Any) -> np.ndarray:
-        return tensor.numpy()[:, 0, 0]
+        return tensor.numpy()[np.arange(len(tensor)), site, 0]
 
     powers, los = per_user(drawn.powers), per_user(scenario.los)
     users, user = len(los), np.arange(len(los))[:, None]
