@@ -1,4 +1,4 @@
-"""The figures of docs/layout.md: `python tests/benchmarks/layout.py [USERS]`."""
+"""The figures of docs/layout.md, and of the panels in docs/channels.md: `python tests/benchmarks/layout.py [USERS]`."""
 
 import resource
 import sys
@@ -6,7 +6,7 @@ import time
 
 import numpy as np
 
-from csiloop.sim import generate
+from csiloop.sim import generate, run
 from csiloop.sim.channels.layout import Layout
 from csiloop.sim.channels.settings import GnbSettings, RaySettings, SiteSettings, UeSettings
 from csiloop.sim.channels.synthesis import Arrays, port_gains
@@ -99,6 +99,18 @@ def dense_urban(**channel):
     return System(**DENSE_URBAN | {"channel": DENSE_URBAN["channel"] | channel})
 
 
+def upsampled_nmse_db(spacing):
+    """Three upsamplers on a panel whose columns are `spacing` wavelengths apart."""
+    study = {
+        "channel": {"users": 24, "line_of_sight": False},
+        "gnb": {"spacing_wavelengths": [spacing, 0.5]},
+        "csi_rs": {"density": 0.5},
+        "metrics": ["nmse_db"],
+        "chain": [{"upsampler": name} for name in ("lmmse", "ul-wiener", "wiener-net")],
+    }
+    return run(study).query("group == 'all'").value
+
+
 def show(label, values):
     print(f"{label:36}", *(f"{value:7.1f}" for value in values), flush=True)
 
@@ -120,3 +132,5 @@ if __name__ == "__main__":
         for name, *rows in zip(("coupling gain", "SINR", "SIR"), calibration(model, 5 * users), theirs, strict=True):
             for source, row in zip(("csiloop", "3GPP"), rows, strict=True):
                 show(f"calibration {model} {name}, {source}", row)
+    for spacing in (0.5, 0.8, 2):
+        show(f"NMSE at {spacing} wavelengths", upsampled_nmse_db(spacing))

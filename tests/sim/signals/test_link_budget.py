@@ -42,7 +42,9 @@ def test_the_pilots_noise_follows_each_users_sinr():
     budget = noisy.channels.budget
     assert budget.downlink_sinr_db.std() > 3 and clean.noise_var.max() < 0.01
     np.testing.assert_array_equal(downlink_sinr_db(noisy.channels, noisy.system, 10), budget.downlink_sinr_db)
-    np.testing.assert_allclose(-error_db(noisy.pilots, clean.pilots), budget.downlink_sinr_db + 3, atol=0.6)
+    # Paths past the cyclic prefix add a little.
+    expected_db = 10 * np.log10(10 ** (-(budget.downlink_sinr_db + 3) / 10) + clean.noise_var)
+    np.testing.assert_allclose(error_db(noisy.pilots, clean.clean_pilots), expected_db, atol=0.5)
     # The SRS has the UE's power on every second subcarrier.
     np.testing.assert_allclose(-error_db(noisy.uplink, clean.uplink), budget.uplink_sinr_db + 3, atol=0.3)
 
