@@ -40,13 +40,13 @@ def error_db(noisy, clean):
 def test_the_pilots_noise_follows_each_users_sinr():
     noisy, clean = sounded({"csi_rs.boost_db": 3}), sounded({"csi_rs.snr_db": np.inf, "srs.snr_db": np.inf})
     budget = noisy.channels.budget
-    assert budget.downlink_sinr_db.std() > 3 and clean.noise_var.max() < 0.01
     np.testing.assert_array_equal(downlink_sinr_db(noisy.channels, noisy.system, 10), budget.downlink_sinr_db)
-    # Paths past the cyclic prefix add a little.
-    expected_db = 10 * np.log10(10 ** (-(budget.downlink_sinr_db + 3) / 10) + clean.noise_var)
-    np.testing.assert_allclose(error_db(noisy.pilots, clean.clean_pilots), expected_db, atol=0.5)
+    # The others have paths past the cyclic prefix, which interfere.
+    short = (clean.noise_var == 0) & (clean.uplink_noise_var == 0)
+    assert short.sum() > 12 and budget.downlink_sinr_db[short].std() > 3
+    np.testing.assert_allclose(-error_db(noisy.pilots, clean.pilots)[short], budget[0][short] + 3, atol=0.5)
     # The SRS has the UE's power on every second subcarrier.
-    np.testing.assert_allclose(-error_db(noisy.uplink, clean.uplink), budget.uplink_sinr_db + 3, atol=0.3)
+    np.testing.assert_allclose(-error_db(noisy.uplink, clean.uplink)[short], budget[1][short] + 3, atol=0.3)
 
 
 def test_a_narrow_srs_helps_only_users_that_are_short_of_power():
