@@ -145,6 +145,8 @@ class Plan:
         loop = self.loop(setup)
         if (cycle := loop.codec.cycle_reports) > len(setup.scored_snapshots):
             raise CsiloopError(f"its codec repeats after {cycle} reports, and needs as many; raise channel.slots")
+        if setup.is_nr:
+            self.note(*setup.nr_csi_rs.notices)
         if setup.codec and setup.is_nr:
             self.note(*subband_notices(setup.codec.label, loop.codec, setup.grid, setup.feedback.span(setup.grid)))
         self.note(*unpredicted_notices(loop, scores.values()))

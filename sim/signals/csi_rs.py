@@ -2,8 +2,8 @@
 
 import functools
 import math
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,31 @@ SYMBOLS_PER_SLOT = 14
 # Resources fill symbols 5 to 12 of a slot, clear of the control region and the first DM-RS.
 _FIRST_SYMBOL, _USABLE_SYMBOLS = 5, 8
 _TIME_COVERS = np.array([[1, 1, 1, 1], [1, -1, 1, -1], [1, 1, -1, -1], [1, -1, -1, 1]])
+# Densities that are proposed for large arrays, and that no release has yet. A row that allows 0.5 takes them too.
+SPARSE_DENSITIES = (1 / 3, 1 / 4, 1 / 6, 1 / 8)
+
+
+def read_density(value: Any) -> float:
+    """A density as people type it: 0.25, "1/3", 0.333 or 0.17."""
+    try:
+        pilots, _, blocks = str(value).partition("/")
+        typed = float(pilots) / float(blocks or 1)
+    except (ValueError, ZeroDivisionError):
+        typed = math.nan
+    for density in (3.0, 1.0, 0.5, *SPARSE_DENSITIES):
+        # Only thirds and sixths have to be rounded, to two decimals or more.
+        if abs(typed - density) <= (0.0034 if density in (1 / 3, 1 / 6) else 0):
+            return density
+    raise ValueError(f'density is 1, 0.5, "1/3", "1/4", "1/6" or "1/8" (or 3 for one port), not {value!r}')
+
+
+def joined_ports(resources: int, ports_each: int, rows_each: int | None = None) -> np.ndarray:
+    """The panel's number for each port of each joined resource (7.4.1.5.3), [resource, port].
+
+    Under "method1" a resource serves a block of columns. Under "method2" it serves `rows_each` rows of every column.
+    """
+    block = rows_each or ports_each // 2
+    return np.arange(resources * ports_each).reshape(-1, resources, block).swapaxes(0, 1).reshape(resources, -1)
 
 
 def is_nr_band(subcarriers: int, spacing_khz: float) -> bool:
@@ -33,6 +58,9 @@ class Row(NamedTuple):
     @property
     def symbols(self) -> int:
         return max(1, self.ports // (2 * self.groups_per_symbol))
+
+    def allows(self, density: float) -> bool:
+        return (0.5 if density in SPARSE_DENSITIES else density) in self.densities
 
 
 ROWS = {
@@ -70,12 +98,16 @@ class Placement(NamedTuple):
 
 @dataclass(frozen=True)
 class CsiRs:
-    """As many resources of one `row` as `ports` need, over `resource_blocks`. Spare ports stay silent."""
+    """As many resources of one `row` as `ports` need, over `resource_blocks`. Spare ports stay silent.
+
+    `rows_each` is as in `joined_ports`.
+    """
 
     ports: int
     resource_blocks: int
     density: float
     row: int
+    rows_each: int | None = None
 
     @classmethod
     def choose(cls, ports: int, resource_blocks: int, density: float, row: int | None = None) -> "CsiRs":
@@ -85,13 +117,33 @@ class CsiRs:
         if row is None:
             # A CDM pair needs two ports, so an odd number of ports gets a one-port resource each.
             needed = 1 if ports % 2 else ports / math.ceil(ports / 32)
-            fitting = [n for n, option in ROWS.items() if option.ports >= needed and density in option.densities]
+            fitting = [n for n, option in ROWS.items() if option.ports >= needed and option.allows(density)]
             row = min(fitting, key=lambda n: (ROWS[n].ports, -ROWS[n].cdm_size))
-        elif density not in ROWS[row].densities:
-            raise CsiloopError(f"csi_rs.row {row} allows only density {ROWS[row].densities[0]}, not {density}")
+        elif not ROWS[row].allows(density):
+            raise CsiloopError(f"csi_rs.row {row} allows only density {ROWS[row].densities[0]}, not {density:.3g}")
         elif row > 2 and (ports % 2 or ROWS[row].ports < min(ports, 16 if ports > 32 else 32)):
             raise CsiloopError(f"csi_rs.row {row} has {ROWS[row].ports} ports, which does not suit {ports}")
         return cls(ports, resource_blocks, density, row)
+
+    def split_by_rows(self, panel_rows: int) -> "CsiRs":
+        """The same resources under port mapping "method2", on a panel of this many rows."""
+        rows_each, left = divmod(panel_rows, self.resources)
+        if self.resources == 1:
+            return self
+        # With an odd number of rows, a CDM pair would join ports that are not neighbours, and `PilotGrid` has no such.
+        if left or rows_each % 2 or self.ports % ROWS[self.row].ports:
+            raise CsiloopError(
+                f'csi_rs.port_mapping "method2" needs full resources with an even number of rows each, not '
+                f"{self.resources} of {ROWS[self.row].ports} ports for {self.ports} ports in {panel_rows} rows"
+            )
+        return replace(self, rows_each=rows_each)
+
+    @property
+    def notices(self) -> list[str]:
+        """A line if no release has this density."""
+        if self.density not in SPARSE_DENSITIES:
+            return []
+        return [f"CSI-RS density 1/{round(1 / self.density)} is beyond today's standard, whose sparsest is 0.5."]
 
     @property
     def resources(self) -> int:
@@ -103,7 +155,7 @@ class CsiRs:
 
     @property
     def positions(self) -> range:
-        """The subcarrier from which each pilot's port offsets count. Density 0.5 takes the even resource blocks."""
+        """The subcarrier from which each pilot's port offsets count. Density 1/n takes every n-th resource block."""
         return range(0, 12 * self.resource_blocks, round(12 / self.density))
 
     @property
@@ -117,11 +169,9 @@ class CsiRs:
         if not self.paired:
             return [Placement(port % 12, port // 12, 0) for port in range(self.ports)]
         placements = []
-        for port in range(self.ports):
-            # Port mapping "method1": each resource takes an equal share of both polarisations.
-            polarization, element = divmod(port, self.resources * row.ports // 2)
-            resource, element = divmod(element, row.ports // 2)
-            group, cover = divmod(polarization * row.ports // 2 + element, row.cdm_size)
+        for place in np.argsort(joined_ports(self.resources, row.ports, self.rows_each), axis=None)[: self.ports]:
+            resource, port = divmod(int(place), row.ports)
+            group, cover = divmod(port, row.cdm_size)
             time, frequency = divmod(group, row.groups_per_symbol)
             placements.append(Placement(2 * frequency, resource * row.symbols + time * row.cdm_size // 2, cover))
         return placements

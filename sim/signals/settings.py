@@ -5,13 +5,13 @@ import math
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from csiloop.components import CsiloopError, PilotGrid
 
 from ..channels.settings import LONGEST_MS, MOST_SUBCARRIERS, CarrierSettings, Deployment, GnbSettings, is_default
 from ..core.settings import AnyCase, Settings, SnrDb, part_of
-from .csi_rs import CsiRs, is_nr_band
+from .csi_rs import CsiRs, is_nr_band, read_density
 from .from_file import adopt_file, file_refusal
 from .srs import srs_subcarriers
 from .ssb import SSB_WIDTH, ssb_subcarriers
@@ -20,10 +20,13 @@ from .ssb import SSB_WIDTH, ssb_subcarriers
 class CsiRsSettings(Settings):
     mode: Annotated[Literal["nr", "ideal"], AnyCase] = "nr"
     """`nr` sends real CSI-RS and SRS grids. `ideal` samples every port on the same comb, as the papers do."""
-    density: float = 1
-    """Pilots per port and resource block: 1 or 0.5, or 3 for one port."""
+    density: Annotated[float, BeforeValidator(read_density)] = 1
+    """Pilots per port and resource block: 1 or 0.5, or 3 for one port.
+    Beyond today's standard: `"1/3"`, `"1/4"`, `"1/6"` and `"1/8"`, also as decimals such as 0.333."""
     row: int | None = Field(None, ge=1, le=18)
     """NR: the row of TS 38.211 Table 7.4.1.5.3-1. Left out, the smallest that holds the ports."""
+    port_mapping: Annotated[Literal["method1", "method2"], AnyCase] = "method1"
+    """NR, above 32 ports: whether each joined resource serves a block of the panel's columns or of its rows."""
     step: int | None = Field(None, ge=1, le=MOST_SUBCARRIERS)
     """Ideal: D, the subcarriers from one pilot to the next. Left out, 12 / `density`."""
     virtual_pilots: int = Field(0, ge=0)
@@ -39,13 +42,13 @@ class CsiRsSettings(Settings):
 
     @model_validator(mode="after")
     def _keys_suit_the_mode(self) -> Self:
-        if self.density not in (0.5, 1, 3):
-            raise ValueError(f"density is 1 or 0.5 (or 3 for one port), not {self.density:g}")
         if self.mode == "nr" and (self.step or self.virtual_pilots):
             key = "step" if self.step else "virtual_pilots"
             raise ValueError(f'{key} is an idealisation that NR cannot send; it needs mode = "ideal"')
         if self.mode == "ideal" and self.row:
             raise ValueError('row needs mode = "nr"')
+        if self.mode == "ideal" and self.port_mapping != "method1":
+            raise ValueError('port_mapping needs mode = "nr"')
         return self
 
 
@@ -88,7 +91,8 @@ class PilotSettings(Settings):
 
     @property
     def nr_csi_rs(self) -> CsiRs:
-        return CsiRs.choose(self.gnb.panel.ports, self.carrier.width // 12, self.csi_rs.density, self.csi_rs.row)
+        chosen = CsiRs.choose(self.gnb.panel.ports, self.carrier.width // 12, self.csi_rs.density, self.csi_rs.row)
+        return chosen.split_by_rows(self.gnb.panel.rows) if self.csi_rs.port_mapping == "method2" else chosen
 
     @property
     def comb(self) -> range:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from csiloop.components import CsiloopError
-from csiloop.sim.signals.csi_rs import ROWS, CsiRs, csi_rs_signal
+from csiloop.sim.signals.csi_rs import ROWS, CsiRs, csi_rs_signal, joined_ports
 from csiloop.sim.signals.sequences import gold_bits, gold_qpsk, zadoff_chu
 from csiloop.sim.signals.srs import srs_signal, srs_subcarriers
 from csiloop.sim.signals.ssb import pss, ssb_block, ssb_subcarriers, sss
@@ -41,7 +41,10 @@ def test_worked_value_of_row_18():
     np.testing.assert_allclose(4 * grid[0, 5, [0, 1, 12, 13]], [-1 + 1j, 1 + 1j, -1 - 1j, 1 + 1j], atol=1e-6)
 
 
-@pytest.mark.parametrize(("row", "density"), [(row, density) for row in ROWS for density in ROWS[row].densities])
+@pytest.mark.parametrize(
+    ("row", "density"),
+    [(row, density) for row in ROWS for density in ROWS[row].densities] + [(2, 1 / 3), (12, 1 / 4), (18, 1 / 3)],
+)
 def test_every_element_follows_the_mapping_formula(row, density):
     ports, size, slot, scrambling_id, blocks = ROWS[row].ports, ROWS[row].cdm_size, 3, 500, 6
     subcarriers, symbols = LOCATIONS[row]
@@ -54,7 +57,7 @@ def test_every_element_follows_the_mapping_formula(row, density):
     expected, alpha = np.zeros((ports, 14, 12 * blocks), complex), density if ports == 1 else 2 * density
     for j, (k_bar, l_bar) in enumerate(groups):
         for n, s, k, t in np.ndindex(blocks, size, min(size, 2), max(size // 2, 1)):
-            if density != 0.5 or n % 2 == 0:
+            if density >= 1 or n % round(1 / density) == 0:
                 m = int(n * alpha) + k + int(k_bar * density / 12)
                 cover = (-1) ** (s * k) * signs(TIME_COVERS[s // 2])[t]
                 expected[(s + j * size) % ports, l_bar + t, 12 * n + k_bar + k] = cover * sequences[l_bar + t][m]
@@ -80,6 +83,20 @@ def test_aggregation_follows_port_mapping_method_1():
     for q, p in np.ndindex(2, 32):
         port = p + 16 * q if p < 16 else p + 16 * (1 + q)
         assert aggregate[port] == single[p]._replace(symbol=single[p].symbol + 4 * q)
+
+
+def test_worked_values_of_both_port_mappings():
+    # Ports 0, 1, 2 and 16 of the second of two resources, on 8 columns of 4 rows.
+    assert joined_ports(2, 32)[1, [0, 1, 2, 16]].tolist() == [16, 17, 18, 48]
+    assert joined_ports(2, 32, rows_each=2)[1, [0, 1, 2, 16]].tolist() == [2, 3, 6, 34]
+
+
+@pytest.mark.parametrize(("resources", "ports", "rows"), [(2, 24, 4), (3, 16, 3), (4, 16, 4), (4, 32, 4), (4, 32, 8)])
+def test_port_mappings_follow_their_formulas(resources, ports, rows):
+    (q, r), n = np.indices((resources, ports)), rows // resources
+    method1 = np.where(r < ports // 2, r + q * ports // 2, r + (resources + q - 1) * ports // 2)
+    assert np.array_equal(joined_ports(resources, ports), method1)
+    assert np.array_equal(joined_ports(resources, ports, n), rows * (r // n) + q * n + r % n)
 
 
 @pytest.mark.parametrize(("ports", "density", "row"), [(32, 3, None), (8, 0.5, 6), (32, 1, 12), (9, 1, 10), (2, 1, 1)])

@@ -196,7 +196,7 @@ def test_the_ideal_mode_has_no_prefix():
     [
         ({"csi_rs": {"step": 12}}, "step"),
         ({"csi_rs": {"virtual_pilots": 64}}, "virtual_pilots is an idealisation"),
-        ({"csi_rs": {"density": 0.25}}, "density"),
+        ({"csi_rs": {"density": 0.2}}, "density"),
         ({"csi_rs": {"snr_db": float("nan")}}, "snr_db"),
         ({"csi_rs": {"mode": "ideal", "virtual_pilots": 500}}, "virtual_pilots"),
         ({"carrier": {"spacing_khz": 195.3125}}, "ideal"),
