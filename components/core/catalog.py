@@ -70,6 +70,7 @@ CODECS: dict[str, Method] = {
     "etype2-doppler": Method(
         "etype2_doppler:EType2Doppler", ("combination", "intervals", "precoders_per_subband"), "precoders"
     ),
+    "fetype2": Method("fetype2:FeType2", ("combination", "delay_window"), "precoders"),
     "entropy-ad": Method("entropy.codecs:EntropyAD", ("bits", "paths"), learned=True, limits=_ENTROPY_LIMITS),
     "entropy-ev": Method(
         "entropy.codecs:EntropyEV", ("bits", "paths"), "precoders", learned=True, limits=_ENTROPY_LIMITS

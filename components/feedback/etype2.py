@@ -27,7 +27,7 @@ class DelayCompression(BeamCombination):
 
     def __init__(self, panel: Panel, layout: CoefficientFormat) -> None:
         search = EType2Search(layout)
-        super().__init__(panel, layout, search, chunk_reports=128 // (layout.rank * layout.doppler_terms**2))
+        super().__init__(panel, layout, search, chunk_reports=(128 if layout.intervals == 1 else 48) // layout.rank)
         self._search_flops = search.flops()
 
     def encoder_flops(self, report: np.ndarray) -> float:

@@ -1,12 +1,13 @@
 """The panels and DFT beams that all three codebooks share, and the beam selection of both Type II codebooks."""
 
+import json
 from collections.abc import Collection
 from math import comb
 
 import numpy as np
 
 from ...core import flops
-from ...core.arrays import adjoint
+from ...core.arrays import adjoint, power
 from ...core.errors import CsiloopError
 from ...core.geometry import Panel
 from ..bits import width_for
@@ -26,11 +27,14 @@ def check_panel(codebook: str, panel: Panel, layouts: Collection[tuple[int, int]
         raise CsiloopError(f"{codebook} needs two polarizations and rows x columns of {allowed}, not a {panel} panel")
 
 
-def check_choice(codebook: str, option: str, value: object, allowed: Collection[int], condition: str = "") -> None:
+def check_choice(
+    codebook: str, option: str, value: object, allowed: Collection[int | str], condition: str = ""
+) -> None:
     """Refuses a value that is not allowed, or is of another kind (2.0 for 2, "true" for true)."""
-    kinds = (bool, np.bool_) if isinstance(next(iter(allowed)), bool) else (int, np.integer)
+    first = next(iter(allowed))
+    kinds = (bool, np.bool_) if isinstance(first, bool) else (str,) if isinstance(first, str) else (int, np.integer)
     if not isinstance(value, kinds) or value not in allowed:
-        *others, last = (str(choice).lower() for choice in allowed)
+        *others, last = (json.dumps(choice) for choice in allowed)
         choices = f"{', '.join(others)} or {last}" if others else last
         raise CsiloopError(f"{codebook} takes {option} = {choices}{condition and ' ' + condition}, not {value!r}")
 
@@ -84,6 +88,16 @@ class BeamPowers:
         return flops.matmul(elements, signals, elements) + 2 * len(self._pairs) + 2 * self._weights.size
 
 
+class PortPowers:
+    """Like `BeamPowers`, for beams that are one port each."""
+
+    def __call__(self, signals: np.ndarray) -> np.ndarray:
+        return power(signals).sum(axis=-1)
+
+    def flops(self, elements: int, signals: int) -> float:
+        return (flops.POWER + 1) * elements * signals
+
+
 def orthogonal_beams(panel: Panel) -> np.ndarray:
     """The unit beams N1·n2 + n1 of each rotation q1·O2 + q2, [rotation, beam, element]."""
     o1, o2, elements = oversampling(panel.columns), oversampling(panel.rows), panel.rows * panel.columns
@@ -101,13 +115,15 @@ def by_element(targets: np.ndarray) -> np.ndarray:
 class BeamSelection:
     """`count` orthogonal beams, shared by both polarisations and all layers (5.2.2.2.3).
 
-    A selection is a rotation q1·O2 + q2 (i_{1,1}) and ascending beam numbers N1·n2 + n1 (i_{1,2}).
+    A selection is a rotation q1·O2 + q2 (i_{1,1}) and ascending beam numbers N1·n2 + n1 (i_{1,2}). With `of_ports`
+    the gNB has formed the beams, so each is one port and there is one rotation (5.2.2.2.7).
     """
 
-    def __init__(self, panel: Panel, count: int) -> None:
-        self.count, self._beams = count, orthogonal_beams(panel)
-        self.rotations, _, self.elements = self._beams.shape
-        self._powers = BeamPowers(panel, self._beams.reshape(-1, self.elements))
+    def __init__(self, panel: Panel, count: int, of_ports: bool = False) -> None:
+        self.count, self.elements = count, panel.rows * panel.columns
+        self.vectors = np.eye(self.elements, dtype=np.complex64)[None] if of_ports else orthogonal_beams(panel)
+        self.rotations = len(self.vectors)
+        self._powers = PortPowers() if of_ports else BeamPowers(panel, self.vectors.reshape(-1, self.elements))
         self._widths = width_for(self.rotations), width_for(comb(self.elements, count))
         self.num_bits = sum(self._widths)
 
@@ -131,7 +147,7 @@ class BeamSelection:
         rotations = np.argsort(-merit, kind="stable")[:, :length]
         energy = np.take_along_axis(energy, rotations[..., None], axis=1)
         beams = np.sort(np.argsort(-energy, kind="stable")[..., : self.count])
-        basis = self._beams[rotations[..., None], beams].conj().reshape(batch, -1, self.elements)
+        basis = self.vectors[rotations[..., None], beams].conj().reshape(batch, -1, self.elements)
         coefficients = (basis @ halves).reshape(batch, -1, self.count, rank, 2, subbands).transpose(0, 1, 3, 4, 2, 5)
         return rotations, beams, coefficients.reshape(batch, -1, rank, 2 * self.count, subbands)
 
@@ -145,7 +161,7 @@ class BeamSelection:
     def combine(self, rotation: np.ndarray, beams: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
         """Coefficients [batch, layer, 2L, subband] -> unit precoders [batch, layer, port, subband]."""
         batch, rank, _, subbands = coefficients.shape
-        basis = self._beams[rotation[:, None], beams].swapaxes(1, 2)
+        basis = self.vectors[rotation[:, None], beams].swapaxes(1, 2)
         halves = unit_vectors(coefficients).reshape(batch, 2 * rank, self.count, subbands)
         return (basis[:, None] @ halves).reshape(batch, rank, -1, subbands)
 

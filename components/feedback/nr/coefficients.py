@@ -16,7 +16,8 @@ _PHASES = np.exp(2j * np.pi * np.arange(16) / 16)
 class EType2Pmi(NamedTuple):
     """The indices of a batch of reports. `bitmap`, `amplitudes` and `phases` are [batch, layer, delay f, row].
 
-    A row is beam i of 2L. With two Doppler terms q, it is 2L·q + i.
+    A row is beam i of 2L. With two Doppler terms q, it is 2L·q + i. In a port selection the beams are ports, and
+    `window` is i_{1,6}.
     """
 
     rotation: np.ndarray  # i_{1,1} as q1·O2 + q2, [batch]
@@ -37,8 +38,9 @@ class CoefficientFormat:
     `layer_limit` is K_0, and `intervals` is N4.
     """
 
-    # Which delays, counted from the strongest one, each value of `window` allows, [window, delay]. None allows all.
-    windows: np.ndarray | None = None
+    # Which delays, counted from the strongest one, each value of `window` allows, [window, delay]. Without any,
+    # all are allowed.
+    windows = np.zeros((0, 0), bool)
 
     def __init__(
         self, selection: BeamSelection, subbands: int, rank: int, delay_count: int, layer_limit: int, intervals: int = 1

@@ -59,7 +59,7 @@ class EType2Format(CoefficientFormat):
             self._span = 2 * delay_count
             first = np.arange(self._span) - self._span * (np.arange(self._span) > 0)
             self.windows = (np.arange(subbands) - first[:, None]) % subbands < self._span
-        self._window_bits = 0 if self.windows is None else width_for(self._span)
+        self._window_bits = width_for(self._span) if len(self.windows) else 0
         self._delay_bits = width_for(comb(self._span - 1, delay_count - 1))
         self._doppler_bits = width_for(max(intervals - 1, 1))
         super().__init__(BeamSelection(panel, beams), subbands, rank, delay_count, layer_limit, intervals)

@@ -17,6 +17,7 @@ from ...core.arrays import phasor, power
 from .beams import TINY, first_best
 from .coefficients import CoefficientFormat, EType2Pmi
 from .sgcs_step import doppler_terms, sgcs_step
+from .strongest_taps import keep_strongest
 
 
 class Schedule(NamedTuple):
@@ -35,12 +36,15 @@ _MOVING = (
     *((0, 0, 0), (0, 0, 1), (0, 0, 3), (0, 0, 2), (0, 1, 0), (0, -1, 0)),
     *((1, 0, 0), (1, 1, 1), (1, -1, 3), (2, 0, 0), (2, 1, 3), (2, -1, 1)),
 )
-# By whether there are several intervals, and several layers.
+_MOVING_FEW = ((0, 0, 0), (0, 0, 1), (0, 0, 3), (0, 1, 0), (1, 0, 0), (1, -1, 0))
+# By the number of Doppler terms, for ranks 1 to 4. All layers share a start, so more layers gain less from a choice.
 SCHEDULES = {
-    (False, False): Schedule(_STILL, ((9, 2), (4, 3), (2, 4))),
-    (False, True): Schedule(_STILL, ((9, 1), (3, 2), (1, 4))),
-    (True, False): Schedule(_MOVING, ((12, 2), (4, 3), (2, 4))),
-    (True, True): Schedule(_MOVING, ((12, 1), (3, 2), (1, 4))),
+    1: [Schedule(_STILL, ((9, 2), (4, 3), (2, 4))), *[Schedule(_STILL, ((9, 1), (3, 2), (1, 4)))] * 3],
+    2: [
+        Schedule(_MOVING, ((12, 2), (4, 3), (2, 4))),
+        Schedule(_MOVING, ((12, 1), (3, 2), (1, 4))),
+        *[Schedule(_MOVING_FEW, ((6, 1), (2, 1), (1, 4)))] * 2,
+    ],
 }
 # Shifts of the amplitude and phase grids, in steps.
 OFFSETS = np.linspace(-0.4, 0.4, 5, dtype=np.float32)
@@ -49,9 +53,10 @@ OFFSETS = np.linspace(-0.4, 0.4, 5, dtype=np.float32)
 class EType2Search:
     def __init__(self, layout: CoefficientFormat) -> None:
         self._layout = layout
-        starts, self._rounds = SCHEDULES[layout.intervals > 1, layout.rank > 1]
+        every_start, rounds = SCHEDULES[layout.doppler_terms][layout.rank - 1]
+        starts = [start for start in every_start if start[0] < layout.selection.rotations]
+        self._rounds = [(min(kept, len(starts)), refinements) for kept, refinements in rounds]
         self._choices, slopes, self._time_slopes = np.array(starts).T
-        self._choices %= layout.selection.rotations
         subbands = np.arange(layout.subbands)
         self._to_subbands = phasor(2 * np.pi * np.outer(subbands, subbands) / layout.subbands)
         self._to_delays = self._to_subbands.conj() / np.float32(layout.subbands)
@@ -80,7 +85,7 @@ class EType2Search:
                 wanted, aim, phasors, bins, origin = (x.take(best, -1) for x in (wanted, aim, phasors, bins, origin))
             for _ in range(refinements):
                 taps = _transform(self._to_delays, aim)
-                taps *= self._support(power(taps))[0]
+                self._keep_strongest(taps)
                 score, aim = _step(_transform(self._to_subbands, taps), phasors, wanted)
         doppler = (bins[-1] - bins[0]) // 4 % layout.intervals
         chosen_beams = rotations.ravel()[origin], beams.reshape(rotations.size, -1)[origin]
@@ -101,7 +106,7 @@ class EType2Search:
         transform = flops.matmul(rows, subbands, subbands)
         # From Doppler terms to intervals, or back.
         turning = flops.matmul(entries, 2, 1) if intervals > 1 else 0
-        # For each entry, `_support` and `sgcs_step` take about 30 operations besides the sorting and the turning.
+        # For each entry, `keep_strongest` and `sgcs_step` take about 30 operations besides the sorting and the turning.
         refinement = 2 * (transform + turning) + flops.sort(rows * subbands) + 30 * entries
         # Quantising tries 10 ladders and 5 turns on each kept coefficient, in about 15 operations each.
         quantizing = refinement - transform + 15 * 3 * len(OFFSETS) * rows * layout.delay_count
@@ -120,44 +125,22 @@ class EType2Search:
         on_grid = spectrum.reshape(intervals, 4, rank, -1)[:, offset, :, origin]
         return 4 * np.argsort(-on_grid, axis=1, kind="stable")[:, :2].transpose(1, 2, 0) + offset
 
-    def _support(self, energy: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """Which coefficients to keep, by their `energy`.
-
-        Returns that mask, each delay's merit [delay, layer, candidate], the flattened [row, delay] position of each
-        layer's strongest coefficient [layer, candidate] and the window [candidate].
-        """
+    def _keep_strongest(self, taps: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         layout = self._layout
-        _, subbands, rank, candidates = energy.shape
-        strongest = energy.reshape(-1, rank, candidates).argmax(axis=0)
-        peak = strongest % subbands
-        merit = energy.sum(axis=0)
-        window = np.zeros(candidates, int)
-        if layout.windows is not None:
-            delay = np.arange(subbands)[:, None, None]
-            about_peak = np.take_along_axis(merit, (delay + peak) % subbands, axis=0)
-            window = first_best(layout.windows @ about_peak.sum(axis=1), axis=0)
-            merit = np.where(layout.windows[window, (delay - peak) % subbands], merit, -1)
-        # Every layer keeps its strongest coefficient, however weak beside other layers'.
-        np.put_along_axis(merit, peak[None], np.inf, axis=0)
-        cells = (energy * (merit > _largest_dropped(merit, layout.delay_count))).reshape(-1, rank, candidates)
-        np.put_along_axis(cells, strongest[None], np.inf, axis=0)
-        keep = cells > _largest_dropped(cells, layout.layer_limit)
-        if rank > 2:
-            keep &= cells > _largest_dropped((cells * keep).reshape(-1, candidates), layout.total_limit)
-        return keep.reshape(energy.shape), merit, strongest, window
+        return keep_strongest(taps, layout.windows, layout.delay_count, layout.layer_limit, layout.total_limit)
 
     def _quantize(self, taps: np.ndarray, rotation: np.ndarray, beams: np.ndarray, doppler: np.ndarray) -> EType2Pmi:
         layout = self._layout
-        keep, merit, position, window = self._support(power(taps))
-        strongest, peak = np.divmod(position, layout.subbands)
-        delays = np.argsort(-merit, axis=0, kind="stable")[: layout.delay_count]
+        merit, position, window = self._keep_strongest(taps)
+        strongest, peak = np.divmod(position.reshape(taps.shape[2:]).astype(int), layout.subbands)
+        delays = np.argsort(-merit.reshape(taps.shape[1:]), axis=0, kind="stable")[: layout.delay_count]
         delays = np.sort((delays - peak) % layout.subbands, axis=0)
-        taps, keep = (np.take_along_axis(x, (delays + peak)[None] % layout.subbands, axis=1) for x in (taps, keep))
+        taps = np.take_along_axis(taps, (delays + peak)[None] % layout.subbands, axis=1)
         row = np.arange(len(taps))[:, None, None, None]
         is_strongest = (row == strongest) & (delays == 0)
         is_weaker = layout.polarizations[row] != layout.polarizations[strongest]
         anchor = np.take_along_axis(taps[:, 0], strongest[None], axis=0)
-        taps = np.where(is_strongest, 1, taps * keep * (anchor.conj() / (power(anchor) + TINY)))
+        taps = np.where(is_strongest, 1, taps * (anchor.conj() / (power(anchor) + TINY)))
         reference, amplitudes, bitmap = _quantize_amplitudes(np.abs(taps), is_strongest, is_weaker)
         phases = _quantize_phases(taps, is_strongest)
         grids = (x.transpose(3, 2, 1, 0) for x in (bitmap, amplitudes * bitmap, phases * bitmap))
@@ -191,15 +174,6 @@ def _best_of_each(score: np.ndarray, batch: int, kept: int) -> np.ndarray:
     """The positions of each report's `kept` best candidates."""
     score = score.reshape(batch, -1)
     return (np.sort(np.argsort(-score)[:, :kept]) + np.arange(batch)[:, None] * score.shape[1]).ravel()
-
-
-def _largest_dropped(values: np.ndarray, kept: int) -> np.ndarray:
-    """The threshold that at most `kept` values along the first axis exceed, even where some tie."""
-    if kept >= len(values):
-        return np.zeros_like(values[0])
-    rows = values.reshape(len(values), -1).T.copy()
-    rows.sort()
-    return np.ascontiguousarray(rows[:, -kept - 1]).reshape(values.shape[1:])
 
 
 def _quantize_amplitudes(

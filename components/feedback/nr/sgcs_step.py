@@ -16,9 +16,11 @@ def doppler_terms(precoders: np.ndarray, phasors: np.ndarray) -> np.ndarray:
     """The terms that come nearest to `precoders`."""
     beams, intervals, subbands, candidates = precoders.shape
     terms = np.zeros((len(phasors), beams, subbands, candidates), np.complex64)
+    back = np.empty(candidates, np.complex64)
     for term in range(len(phasors)):
         for interval in range(intervals):
-            back = phasors[term, interval].conj() * np.float32(1 / intervals)
+            for c in range(candidates):
+                back[c] = phasors[term, interval, c].conjugate() * np.float32(1 / intervals)
             for beam in range(beams):
                 for subband in range(subbands):
                     for c in range(candidates):

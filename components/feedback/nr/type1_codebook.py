@@ -55,40 +55,41 @@ def _second_beam_steps(columns: int, rows: int, rank: int) -> list[tuple[int, in
     return [(1, 0), (0, 1), (1, 1), (2, 0)][: columns + 1]
 
 
-class Type1Search:
-    """Finds i1 [batch] and i2 [batch, subband or 1] among codewords [i1, i2, layer, port].
+class Type1Table:
+    """The codebook of up to 32 ports, as a table. i1 is (i11, i12, i13).
 
-    One layer: the codeword with the highest SGCS, among all. More: the highest rate behind an MMSE receiver, among
-    the values of i1 that gather the most power. Columns are not matched to eigenvectors one by one, since
-    the receiver undoes any mixing of the layers.
+    One layer: the search takes the codeword with the highest SGCS, among all. More: the highest rate behind an MMSE
+    receiver, among the values of i1 that gather the most power. Columns are not matched to eigenvectors one by one,
+    since the receiver undoes any mixing of the layers.
     """
 
-    def __init__(self, codewords: np.ndarray, wideband: bool) -> None:
-        self._conjugates, self._wideband = codewords.conj(), wideband
-        count, _, rank, ports = codewords.shape
-        gains_db = NOMINAL_SNR_DB - NOMINAL_DROP_PER_LAYER_DB * np.arange(rank)
-        self._amplitudes = (10 ** (gains_db / 20)).astype(np.float32)[:, None, None]
+    i2_shape = ()
+
+    def __init__(self, panel: Panel, rank: int, mode: int, wideband: bool) -> None:
+        self._codewords, self._wideband = codewords(panel, rank, mode), wideband
+        self.i1_sizes, self.i2_size = self._codewords.shape[:3], self._codewords.shape[3]
+        self._conjugates = self._codewords.reshape(-1, self.i2_size, rank, panel.ports).conj()
         if rank > 1:
-            columns = codewords.reshape(count, -1, ports).swapaxes(1, 2)
+            columns = self._codewords.reshape(len(self._conjugates), -1, panel.ports).swapaxes(1, 2)
             self._projectors = as_reals(columns @ adjoint(columns), 1)
 
-    def __call__(self, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """`targets` are unit eigenvectors, [batch, layer, port, subband]."""
-        choices, scores = self._similarities(targets) if targets.shape[1] == 1 else self._rates(targets)
-        if self._wideband:
-            scores = scores.sum(axis=-1, keepdims=True)
-        reports, best = np.arange(len(targets)), first_best(scores.max(axis=2).sum(axis=-1))
-        return choices[reports, best], first_best(scores[reports, best], axis=1)
+    def precoders(self, i1: np.ndarray, i2: np.ndarray) -> np.ndarray:
+        """i1 [batch, 3] and i2 [batch, subband] -> [batch, layer, port, subband]."""
+        return np.ascontiguousarray(np.moveaxis(self._codewords[(*i1.T[..., None], i2)], 1, -1))
 
-    def flops(self, subbands: int) -> float:
-        """The real operations of one search."""
+    def search(self, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Unit eigenvectors [batch, layer, port, subband] -> i1 [batch, 3] and i2 [batch, subband or 1]."""
+        choices, scores = self._similarities(targets) if targets.shape[1] == 1 else self._rates(targets)
+        best, i2 = best_codewords(scores, self._wideband)
+        return np.stack(np.unravel_index(choices[np.arange(len(targets)), best], self.i1_sizes), axis=1), i2
+
+    def search_flops(self, subbands: int) -> float:
         count, cophases, rank, ports = self._conjugates.shape
         if rank == 1:
             return count * cophases * subbands * (flops.matmul(1, ports, 1) + flops.POWER + 1)
         shortlist = flops.matmul(ports, rank * subbands, ports) + flops.real_matmul(1, 2 * ports**2, count)
-        # Each codeword's effective channel, its Gram matrix, and the inverse of that.
-        rate = flops.matmul(rank, ports, rank) + 2 * flops.matmul(rank, rank, rank)
-        return shortlist + min(count, SHORTLIST[rank]) * cophases * subbands * rate
+        each = flops.matmul(rank, ports, rank) + rate_flops(rank)
+        return shortlist + min(count, SHORTLIST[rank]) * cophases * subbands * each
 
     def _similarities(self, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Every i1, [batch, choice], and the SGCS of each codeword, [batch, choice, i2, subband]."""
@@ -101,19 +102,59 @@ class Type1Search:
     def _rates(self, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The shortlist of i1, [batch, choice], and the rate of each codeword, [batch, choice, i2, subband]."""
         batch, rank, ports, subbands = targets.shape
-        channel = (targets * self._amplitudes).swapaxes(1, 2).reshape(batch, ports, -1)
+        channel = nominal_channel(targets).swapaxes(1, 2).reshape(batch, ports, -1)
         gathered = as_reals(channel @ adjoint(channel), 1) @ self._projectors.T
         choices = np.sort(np.argsort(-gathered)[:, : SHORTLIST[rank]])
         effective = self._conjugates[choices].reshape(batch, -1, ports) @ channel
-        # The small matrices' axes go first, [eigenvector, layer, ...], so that each step is one long loop.
         effective = np.ascontiguousarray(effective.reshape(-1, rank, rank, subbands).transpose(2, 1, 0, 3))
-        gram = reduce(np.add, (row[:, None] * row.conj() for row in effective))
-        rates = -np.log(_mmse(gram)).sum(axis=0)
-        return choices, rates.reshape(*choices.shape, -1, subbands)
+        return choices, rates(effective).reshape(*choices.shape, -1, subbands)
 
 
-def _mmse(gram: np.ndarray) -> np.ndarray:
-    """Each layer's mean squared error, the diagonal of (I + gram)⁻¹: [layer, layer, ...] -> [layer, ...]."""
+def nominal_channel(targets: np.ndarray) -> np.ndarray:
+    """Unit eigenvectors [batch, layer, port, subband], each at its nominal SNR."""
+    gains_db = NOMINAL_SNR_DB - NOMINAL_DROP_PER_LAYER_DB * np.arange(targets.shape[1])
+    return targets * (10 ** (gains_db / 20)).astype(np.float32)[:, None, None]
+
+
+def best_codewords(scores: np.ndarray, wideband: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Scores [batch, choice, i2, subband] -> the best choice for the band [batch], and its i2 [batch, subband or 1]."""
+    if wideband:
+        scores = scores.sum(axis=-1, keepdims=True)
+    best = first_best(scores.max(axis=2).sum(axis=-1))
+    return best, first_best(scores[np.arange(len(scores)), best], axis=1)
+
+
+def rates(effective: np.ndarray) -> np.ndarray:
+    """The rate behind an MMSE receiver in nats, or for a single eigenvector the power that it gets.
+
+    `effective` is [eigenvector, layer, ...]: the small matrices' axes go first, so that each step is one long loop.
+    """
+    if len(effective) == 1:
+        return power(effective[0, 0])
+    layers = np.arange(effective.shape[1])
+    return -np.log(_error_covariance(effective)[layers, layers].real).sum(axis=0)
+
+
+def rates_with(effective: np.ndarray, added: np.ndarray) -> np.ndarray:
+    """`rates` with one layer `added` [eigenvector, ...]. The other layers broadcast, so they are inverted only once."""
+    if len(added) == 1:
+        return power(added[0])
+    errors, layers = _error_covariance(effective), np.arange(effective.shape[1])
+    overlap = reduce(np.add, (row * new.conj() for row, new in zip(effective, added, strict=True)))
+    leak = (errors * overlap).sum(axis=1)
+    # The added layer's own error is 1 over this Schur complement.
+    complement = 1 + power(added).sum(axis=0) - (overlap.conj() * leak).real.sum(axis=0)
+    return np.log(complement / (errors[layers, layers].real + power(leak) / complement).prod(axis=0))
+
+
+def rate_flops(rank: int) -> float:
+    """The real operations of one Gram matrix in `rates`, and of its inverse."""
+    return 2 * flops.matmul(rank, rank, rank)
+
+
+def _error_covariance(effective: np.ndarray) -> np.ndarray:
+    """(I + the layers' Gram matrix)⁻¹: [eigenvector, layer, ...] -> [layer, layer, ...]."""
+    gram = reduce(np.add, (row[:, None] * row.conj() for row in effective))
     layers = np.arange(len(gram))
     gram[layers, layers] += 1
     # Sweeping every pivot of a positive definite matrix leaves minus its inverse.
@@ -122,4 +163,4 @@ def _mmse(gram: np.ndarray) -> np.ndarray:
         column = gram[:, pivot] * inverse
         gram -= column[:, None] * gram[pivot]
         gram[:, pivot], gram[pivot], gram[pivot, pivot] = column, column.conj(), -inverse
-    return -gram[layers, layers].real
+    return -gram
