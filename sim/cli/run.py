@@ -42,38 +42,41 @@ def command(
     except KeyboardInterrupt:
         print("Stopped. The same command goes on from here.", file=sys.stderr)
         raise
-    _print_table(results)
+    _print_results(results)
     print(f"Tables and figures are in {folder}; open {Path(str(folder), 'report.html')}")
 
 
-def _print_table(results: "Results") -> None:
+def _print_results(results: "Results") -> None:
+    from ..report.summary import differences_table, values_table
+
+    _print_table(results.scenario.title, values_table(results), "results.csv")
+    if differences := differences_table(results):
+        _print_table(f"Paired differences from {results.scenario.baseline}", differences, "differences.csv")
+    print(
+        f"Over {results.table['samples'].max():,} users, with 95 % intervals. Values are means unless named otherwise."
+    )
+
+
+def _print_table(title: str, cells: list[list[str]], file: str) -> None:
     from rich import box
     from rich.cells import cell_len
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
 
-    from ..report.summary import summarize
+    from ..report.summary import split_columns
 
-    overall = results.table[results.table["group"] == "all"]
-    header, *rows = summarize(overall, results.keys)
+    header, *rows = cells
     shown = rows[:_MOST_ROWS]
     widths = [max(map(cell_len, [*name.split(), *cells])) for name, *cells in zip(header, *shown, strict=True)]
-    labels = list(range(header.index("Bits") + 1))
-    # Metrics that do not fit across the terminal go on in another table.
-    parts, room = [[*labels]], shutil.get_terminal_size((120, 0)).columns
-    for column in range(len(labels), len(header)):
-        if len(parts[-1]) > len(labels) and sum(widths[index] + 2 for index in (*parts[-1], column)) > room:
-            parts.append([*labels])
-        parts[-1].append(column)
     console = Console(width=sum(widths) + 3 * len(widths))
-    console.print(Text(results.scenario.title, style="bold"), soft_wrap=True)
-    for part in parts:
+    console.print(Text(title, style="bold"), soft_wrap=True)
+    for part in split_columns(header, widths, shutil.get_terminal_size((120, 0)).columns):
         table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
         for index in part:
             table.add_column(Text(header[index]), justify="right" if index else "left", width=widths[index])
         for row in shown:
             table.add_row(*(Text(row[index]) for index in part))
         console.print(table)
-    more = f" results.csv has {len(rows) - len(shown)} more like these." if len(rows) > len(shown) else ""
-    print(f"Means over {overall['samples'].max():,} users, with 95 % intervals.{more}")
+    if len(rows) > len(shown):
+        print(f"{file} has {len(rows) - len(shown)} more like these.")

@@ -8,63 +8,26 @@ import numpy as np
 import pandas as pd
 
 from ..runner.results import Results
+from ..scenario.metric_names import scored_metrics
 from ..scenario.schema import FigureSettings
-from ..scores.catalog import METRICS, in_decibels, metric_named
-
-_CLASS_LABELS = {"all": "All users", "low": "Low (< 0.5 µs)", "medium": "Medium", "high": "High (> 1 µs)"}
-_CLASS_TITLES = {"low": "Low delay spread", "medium": "Medium delay spread", "high": "High delay spread"}
-_KEY_LABELS = {
-    "bits": "Feedback bits per report",
-    "group": "Delay spread",
-    "chain": "",
-    "metric": "",
-    "link.snr_db": "SNR (dB)",
-    "link.users": "Co-scheduled users",
-    "link.prg": "PRG (RB)",
-    "csi_rs.snr_db": "CSI-RS SNR (dB)",
-    "csi_rs.step": "Pilot spacing D",
-    "csi_rs.density": "CSI-RS density",
-    "csi_rs.virtual_pilots": "Virtual pilots P",
-    "upsampler.threshold": "Threshold R",
-    "srs.snr_db": "SRS SNR (dB)",
-    "srs.age_ms": "SRS age (ms)",
-    "ssb.gap_ms": "SSB gap (ms)",
-    "channel.speed_kmh": "Speed (km/h)",
-    "channel.delay_spread_ns": "Delay spread (ns)",
-    "channel.timing_offset_ns": "Timing offset (± ns)",
-}
-
-
-def key_label(key: str) -> str:
-    if key in METRICS:
-        return metric_named(key).label
-    return _KEY_LABELS.get(key, key.rpartition(".")[2].replace("_", " ").capitalize())
-
-
-def tick_label(key: str, value: Any) -> str:
-    if key == "metric":
-        return metric_named(value).label
-    if key == "group":
-        return _CLASS_LABELS[value]
-    return f"{value:g}" if isinstance(value, float) else str(value)
-
-
-def value_label(key: str, value: Any) -> str:
-    """A value that has to stand without its axis, as a panel's title or in a legend."""
-    if key == "group" and value in _CLASS_TITLES:
-        return _CLASS_TITLES[value]
-    if isinstance(value, str) and not value.isdigit():
-        return tick_label(key, value)
-    return f"{key_label(key)} = {tick_label(key, value)}"
+from ..scenario.sweeps import is_codec_setting
+from ..scores.catalog import metric_named, per_user_name
+from .labels import Labels
+from .summary import as_gains
 
 
 @dataclass(frozen=True, eq=False)
 class Layout:
-    """`frame` has the columns `x`, `x_key` (what x stands for) and `series` (each row's legend entry)."""
+    """`frame` has the results' columns, and more.
+
+    They are `x`, `x_key` (what x stands for), `series`, `entry` (the series in the legend), and `result`, which is
+    equal for rows that show the same measurement. A CDF has a row for each curve, with its users' `ordered` values.
+    """
 
     frame: pd.DataFrame
     columns: str | None
     rows: str | None
+    labels: Labels
     # The rows that are drawn, as they stand in the results.
     source: pd.DataFrame
 
@@ -72,54 +35,100 @@ class Layout:
         return (list(self.frame[key].dropna().unique()) if key else []) or [None]
 
     def panels(self) -> Iterator[tuple[dict[str, Any], pd.DataFrame]]:
-        """Row by row. A chain that does not sweep a panel's key appears in every panel."""
+        """Row by row. A chain that does not sweep a panel's key appears in every panel.
+
+        The column `is_repeat` marks a result that has come before, in this panel or an earlier one.
+        """
+        seen: set[int] = set()
         for row in self.values(self.rows):
             for column in self.values(self.columns):
-                place = {key: value for key, value in ((self.rows, row), (self.columns, column)) if key}
-                frame = self.frame
+                places = ((self.rows, row), (self.columns, column))
+                place, frame = {key: value for key, value in places if key and value is not None}, self.frame
                 for key, value in place.items():
                     frame = frame[(frame[key] == value) | frame[key].isna()]
-                yield place, frame
+                frame = frame.drop_duplicates(["result", "series", "x"])
+                yield place, frame.assign(is_repeat=frame["result"].isin(seen) | frame["result"].duplicated())
+                seen |= set(frame["result"])
 
 
 def lay_out(results: Results, figure: FigureSettings) -> Layout | None:
     """None if nothing that the figure shows was measured."""
-    table = results.differences if figure.relative else results.table
+    is_cdf = figure.kind == "cdf"
+    table = results.users if is_cdf else results.differences if figure.relative else results.table
     if table is None:
         return None
-    across = figure.x or (_default_x(results, figure),)
+    across = ("value",) if is_cdf else figure.x or (_default_x(results, figure),)
     placed = (*across, figure.series, figure.columns, figure.rows)
     for key, values in ({"metric": figure.metric} | figure.where).items():
-        table = table[table[key].isin([*values, *map(str, values)]) | table[key].isna()]
-    if "group" not in (*placed, *figure.where):
+        if key in table:
+            table = table[table[key].isin([*values, *map(str, values)]) | table[key].isna()]
+    if "group" in table and "group" not in (*placed, *figure.where):
         table = table[table["group"] == "all"]
-    frame = table.sort_values("metric", key=lambda names: names.map(figure.metric.index), kind="stable")
-    if figure.relative:
-        linear = ~frame["metric"].map(in_decibels).astype(bool)
-        for column, percent in (("value", "percent"), ("ci_low", "percent_low"), ("ci_high", "percent_high")):
-            frame = frame.assign(**{column: frame[column].mask(linear, frame[percent])})
+    frame = _curves(table, results.keys) if is_cdf else as_gains(table) if figure.relative else table
     frame = frame[np.isfinite(frame["value"].astype(float))]
     if frame.empty:
         return None
-    frame = pd.concat([frame.assign(x_key=key, x=_values(results, frame, key)) for key in across], ignore_index=True)
+    frame = frame.sort_values("metric", key=lambda names: names.map(figure.metric.index), kind="stable")
+    metrics = {name for scored in scored_metrics(results.scenario) for name in (scored, per_user_name(scored))}
+    frame = pd.concat(
+        [frame.assign(x_key=key, x=_values(results, frame, key, key in metrics)) for key in across], ignore_index=True
+    )
+    swept = [key for key in results.keys if key in frame]
+    frame = _without_repeats(frame, swept, placed, metrics, figure.kind == "bars")
 
     own = {key for chain in results.scenario.chain for key in chain.sweep}
-    keys = ["metric", "group", *(key for key in results.keys if key in frame)]
-    free = [key for key in keys if frame[key].nunique() > 1 and key not in placed]
-    if set(across) <= {"bits", *METRICS}:
+    free = [key for key in ("metric", "group", *swept) if frame[key].nunique() > 1 and key not in placed]
+    if set(across) <= {"bits", *metrics}:
         # A codec's settings are the points of its curve.
-        free = [key for key in free if key not in own and not key.startswith("codec.")]
+        free = [key for key in free if key not in own and not key.startswith("codec.") and not is_codec_setting(key)]
     shared = [key for key in free if key not in own]
     columns = "x_key" if len(across) > 1 else figure.columns or (shared.pop(0) if shared else None)
     rows = figure.rows or (shared.pop(0) if shared else None)
     named = [figure.series, *(key for key in free if key not in (columns, rows))]
     if frame["chain"].nunique() > 1 and "chain" not in (*named, *across, columns, rows):
         named.insert(0, "chain")
-    parts = [[value_label(key, value) if pd.notna(value) else "" for value in frame[key]] for key in named]
-    if named[0] == "chain":
-        parts[0] = list(frame["chain"])
-    series = [", ".join(filter(None, labels)) for labels in zip(*parts, strict=True)]
-    return Layout(frame.assign(series=series), columns, rows, pd.concat([table, _rows_of(results, across)]))
+    labels = Labels(figure.labels, metrics)
+    for column, naming in (("series", Labels({}, metrics)), ("entry", labels)):
+        parts = [
+            frame[key].map({value: naming.value(key, value) for value in frame[key].dropna().unique()}) for key in named
+        ]
+        frame[column] = [", ".join(filter(pd.notna, texts)) for texts in zip(*parts, strict=True)]
+    frame["is_chain"] = named[0] == "chain"
+    return Layout(frame, columns, rows, labels, table if is_cdf else pd.concat([table, _rows_of(results, across)]))
+
+
+def _curves(users: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
+    """A row for each chain and point, shaped like one of the results. Its `value` is the mean of the finite values."""
+    rows, keys = [], ["chain", "metric", *keys]
+    for labels, values in users.groupby(keys, dropna=False, sort=False)["value"]:
+        ordered = np.sort(values.dropna().to_numpy(float))
+        if len(finite := ordered[np.isfinite(ordered)]):
+            row = {"group": "all", "samples": len(ordered), "value": finite.mean(), "ordered": ordered}
+            rows.append(dict(zip(keys, labels, strict=True)) | row)
+    return pd.DataFrame(rows, columns=[*keys, "group", "samples", "value", "ci_low", "ci_high", "bits", "ordered"])
+
+
+def _without_repeats(
+    frame: pd.DataFrame, swept: list[str], placed: tuple[Any, ...], metrics: set[str], are_bars: bool
+) -> pd.DataFrame:
+    """Numbers each `result`, and leaves out the rows that would only show one again in a panel or series of its own."""
+    axes = {metric_named(name).axis for name in metrics} & set(frame)
+    measured = frame[["chain", "metric", "value", "ci_low", "ci_high", "samples", "bits", "x_key", *axes]]
+    measured = measured.assign(x=frame["x"].where(frame["x_key"].isin(metrics)))
+    frame = frame.assign(result=measured.groupby(list(measured), dropna=False, sort=False).ngroup())
+    if are_bars:
+        # A class that holds all the users.
+        frame = frame.drop_duplicates(["result", *swept])
+    for key in [key for key in swept if key not in (*placed, *axes) and frame[key].nunique() > 1]:
+        others = ["chain", "metric", "group", "x_key", *(other for other in swept if other != key)]
+        at_others = frame.groupby(others, dropna=False, sort=False)["result"]
+        by_chain = [frame["chain"], frame["metric"]]
+        results, points = (
+            at_others.transform(count).groupby(by_chain).transform("max") for count in ("nunique", "size")
+        )
+        ignores_key = (results == 1) & (points > 1)
+        frame = frame.assign(**{key: frame[key].mask(ignores_key)}).drop_duplicates([*others, key])
+    return frame
 
 
 def _default_x(results: Results, figure: FigureSettings) -> str:
@@ -135,9 +144,9 @@ def _rows_of(results: Results, metrics: tuple[str, ...]) -> pd.DataFrame:
     return results.table[results.table["metric"].isin(metrics) & (results.table["group"] == "all")]
 
 
-def _values(results: Results, frame: pd.DataFrame, key: str) -> Any:
+def _values(results: Results, frame: pd.DataFrame, key: str, is_metric: bool) -> Any:
     """Each row's x: the value in the column `key`, or that of the metric `key` at the same point."""
-    if key not in METRICS:
+    if not is_metric:
         return frame.get(key, np.nan)
     keys = ["chain", *(name for name in results.keys if name in frame)]
     return frame[keys].merge(_rows_of(results, (key,))[[*keys, "value"]], on=keys, how="left")["value"].to_numpy()

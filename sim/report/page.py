@@ -1,22 +1,37 @@
-"""Writes a study's figures and its self-contained report."""
+"""Writes a study's figures, its LaTeX tables and its self-contained report."""
 
 import base64
+import logging
 from pathlib import Path
 
 import jinja2
 
+from csiloop.components import CsiloopError
+
 from ..core.files import write_file
-from ..runner.results import REPORT, Results, read_results
+from ..runner.results import DIFFERENCES_TEX, REPORT, TABLE_TEX, Results, read_results
 from ..runner.statistics import FEW_USERS_NOTE
 from ..scenario.figures import GROUPS, figures_of
-from .layout import value_label
+from ..scenario.mathtext import check_math
+from .labels import CLASS_TITLES
+from .latex import latex_table
 from .plots import render
-from .summary import summarize
+from .summary import differences_table, values_table
+
+_log = logging.getLogger("csiloop")
 
 
 def plot(folder: str | Path) -> list[Path]:
     """Redraws the figures and the report of a finished run, as the scenario.toml in its folder now asks."""
-    return write_figures_and_report(read_results(folder), Path(folder))
+    results = read_results(folder)
+    for figure in figures_of(results.scenario):
+        try:
+            check_math(figure)
+        except CsiloopError as error:
+            _log.warning(f"{error}. It is drawn as text.")
+        if figure.kind == "cdf" and results.users is None:
+            _log.warning(f"figure {figure.name!r} is not drawn: a CDF needs the users.csv of a newer run.")
+    return write_figures_and_report(results, Path(folder))
 
 
 def write_figures_and_report(results: Results, folder: Path) -> list[Path]:
@@ -27,15 +42,18 @@ def write_figures_and_report(results: Results, folder: Path) -> list[Path]:
             write_file(written[-1], content)
             if kind == "png":
                 images[figure.name] = base64.b64encode(content).decode()
-    table, differences = results.table, results.differences
+    users = results.table.groupby("group")["samples"].max()
     tables = {
-        f"{value_label('group', group)} ({rows['samples'].max():,})": summarize(rows, results.keys)
-        for group in GROUPS
-        if len(rows := table[table["group"] == group])
+        f"{CLASS_TITLES[group]} ({users[group]:,})": values_table(results, group) for group in GROUPS if group in users
     }
-    if differences is not None and len(differences):
-        rows = differences[differences["group"] == "all"]
-        tables[f"Paired differences from {results.scenario.baseline}"] = summarize(rows, results.keys, signed=True)
+    latex = {TABLE_TEX: next(iter(tables.values()), None), DIFFERENCES_TEX: differences_table(results)}
+    if differences := latex[DIFFERENCES_TEX]:
+        tables[f"Paired differences from {results.scenario.baseline}"] = differences
+    for name, rows in latex.items():
+        # Beside the files of version 1, one of this name may be somebody else's.
+        if rows and (results.medians is not None or not (folder / name).exists()):
+            written.append(folder / name)
+            write_file(written[-1], latex_table(rows))
     template = Path(__file__).with_name("report.html.jinja").read_text(encoding="utf-8")
     page = jinja2.Template(template, autoescape=True).render(
         results=results, images=images, tables=tables, few=FEW_USERS_NOTE

@@ -1,10 +1,8 @@
-"""Draws a study's figures from its results."""
+"""Draws a study's figures from its results, at the width of a paper's column or page."""
 
 import io
 import math
-import textwrap
 import warnings
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -13,255 +11,211 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.legend import Legend
-from matplotlib.lines import Line2D
-from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullFormatter, StrMethodFormatter
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from ..runner.beam_delay import FLOOR_DB
 from ..runner.results import Results
+from ..scenario.mathtext import plain, with_math, wrapped
 from ..scenario.schema import FigureSettings
-from ..scores.catalog import METRICS, in_decibels, metric_named
-from .layout import Layout, key_label, lay_out, tick_label, value_label
+from . import curves
+from .bars import REPEAT, BitsShown, bars, side_by_side
+from .labels import Labels
+from .layout import Layout, lay_out
+from .styles import Style, styles_of
+from .summary import gain_unit
 
-# Okabe and Ito's colours, which colour-blind readers tell apart, then Tol's.
-_COLOURS = "#0072B2 #E69F00 #009E73 #D55E00 #CC79A7 #56B4E9 #333333 #999933 #882255 #999999 #332288 #44AA99".split()  # noqa: SIM905
-_MARKERS = "os^Dv<>PXph*d"
-_DASHES = ("-", "--", ":", "-.")
-_HATCHES = dict(zip(_DASHES, (None, "////", "....", "xxxx"), strict=True))
-_MOST_COLUMNS = 4
-# A bar at the point itself, with an arrow that hangs from it.
-_ARROW = [(-1, 0), (1, 0), (0, 0), (0, -5), (-0.8, -3.6), (0, -5), (0.8, -3.6), (0, -5), (0, 0)]
-_BOUND: dict[str, Any] = {
-    "marker": _ARROW,
-    "markersize": 22,
-    "markeredgewidth": 1,
-    "fillstyle": "none",
-    "linestyle": "",
-}
-
-# The colour, marker and dashes of each series.
-Styles = dict[str, dict[str, Any]]
+# The columns of IEEE's journals.
+WIDTHS_IN = {"single": 3.5, "double": 7.16}
+_MOST_COLUMNS = {"single": 2, "double": 4}
+# A letter of the labels' font, and a line of the legend.
+_LETTER_IN, _LINE_IN = 0.061, 0.145
+_Y_AXIS_IN = 0.55
 
 
 def render(results: Results, figure: FigureSettings, formats: tuple[str, ...] = ("png", "pdf")) -> dict[str, bytes]:
     """The figure's file in each format, or nothing if it has no data."""
     with matplotlib.style.context(["default", Path(__file__).with_name("paper.mplstyle")]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
-        if figure.kind == "beam-delay":
-            canvas = _pictures(results.pictures[figure.name]) if figure.name in results.pictures else None
-        else:
-            canvas = _chart(layout, figure, results) if (layout := lay_out(results, figure)) else None
-        if not canvas:
+        if not (canvas := draw(results, figure)):
             return {}
-        if figure.title:
-            canvas.suptitle(_text(textwrap.fill(figure.title, int(12 * canvas.get_figwidth()))))
+        # Left to `savefig`, the layout would cost one more drawing for each file.
+        ConstrainedLayoutEngine().execute(canvas)
         files = {}
         for kind in formats:
             file = io.BytesIO()
             canvas.savefig(file, format=kind, metadata={"CreationDate": None} if kind == "pdf" else None)
-            # The first save has laid the panels out.
-            canvas.set_layout_engine("none")
             files[kind] = file.getvalue()
         return files
 
 
-def _text(label: str) -> str:
-    """Keeps Matplotlib from reading a name as mathematics."""
-    return label.replace("$", r"\$")
-
-
-def _chart(layout: Layout, figure: FigureSettings, results: Results) -> Figure:
-    panels, styles = list(layout.panels()), _styles(layout.frame, results)
-    has_legend = len(styles) > 1 and figure.series not in set(layout.frame["x_key"])
-    entries = {label: _text(textwrap.fill(label, 34)) for label in styles if has_legend}
-    columns = len(layout.values(layout.columns))
-    if layout.rows is None:
-        columns = math.ceil(columns / math.ceil(columns / _MOST_COLUMNS))
-    rows = math.ceil(len(panels) / columns)
-    width = {1: 4.6, 2: 3.7}.get(columns, 2.7)
-    if figure.kind == "bars":
-        bars = layout.frame["x"].nunique() * (len(styles) + 1 if has_legend else 2)
-        width = max(width, min(0.13 * bars + 0.7, 10 / columns))
-    legend_width = max((0.7 + 0.066 * min(len(entry), 34) for entry in entries.values()), default=0)
-    height = max((3.3 if len(panels) <= 2 else 2.7) * rows, 0.19 * len(entries) + 0.3)
-    canvas = Figure((width * columns + legend_width, height + 0.3 * bool(figure.title)))
-    by_metric = len(figure.metric) > 1 and "metric" in (layout.columns, layout.rows)
-    sharing: Any = "all" if not by_metric else "row" if layout.rows == "metric" else "none"
-    axes = canvas.subplots(rows, columns, sharey=sharing, squeeze=False).ravel()
-    handles: list[dict[str, Any]] = [{} for _ in range(rows)]
-    for index, (ax, (place, frame)) in enumerate(zip(axes, panels, strict=False)):
-        x = place.pop("x_key", layout.frame["x_key"].iloc[0])
-        metrics = [place.pop("metric")] if "metric" in place else figure.metric
-        known = layout.frame["x"][layout.frame["x_key"] == x].dropna().infer_objects()
-        if figure.kind == "bars":
-            draw, frame = _bars, _side_by_side(frame.assign(x=frame["x"].map(_categories(ax, x, known))), styles)
-        else:
-            draw, frame = _lines, _on_x_axis(ax, frame, x, known, figure)
-        # A logarithmic axis has no zero, so a point without errors is drawn as the upper end of its interval.
-        zero = (frame["value"] <= 0) & figure.log_y
-        bounds = _upper_bounds(ax, frame[zero & (frame["ci_high"] > 0)], styles)
-        handles[index // columns] |= bounds | _series(ax, frame[~zero], styles, draw)
-        ax.set_title(_text(", ".join(value_label(key, value) for key, value in place.items())))
-        if index + columns >= len(panels):
-            ax.set_xlabel(_text(key_label(x) if figure.x_label is None else figure.x_label))
-        if index % columns == 0 or sharing == "none":
-            ax.set_ylabel(_text(figure.y_label or _y_label(metrics, figure, results)))
-        if figure.log_y:
-            ax.set_yscale("log")
-            ax.margins(y=0.1)
-        if figure.y_range:
-            ax.set_ylim(figure.y_range)
-    for ax in axes[len(panels) :]:
-        ax.remove()
-
-    def legend(drawn: dict[str, Any]) -> tuple[list[Any], list[str]]:
-        return [drawn[label] for label in entries if label in drawn], [
-            entries[label] for label in entries if label in drawn
-        ]
-
-    every = {label: handle for row in handles for label, handle in row.items()}
-    # Rows that show different series each get their own legend.
-    if has_legend and layout.rows and all(len(row) < len(every) for row in handles):
-        for ax, row in zip(axes[columns - 1 :: columns], handles, strict=True):
-            ax.legend(*legend(row), loc="center left", bbox_to_anchor=(1.02, 0.5))
-    elif has_legend:
-        canvas.legend(*legend(every), loc="outside right center")
+def draw(results: Results, figure: FigureSettings) -> Figure | None:
+    if figure.kind == "beam-delay":
+        picture = results.pictures.get(figure.name)
+        canvas = None if picture is None else _pictures(picture, figure.width or "double")
+    else:
+        canvas = _Chart(layout, figure, results).draw() if (layout := lay_out(results, figure)) else None
+    if canvas and figure.title:
+        title = canvas.suptitle(wrapped(with_math(figure.title), int(0.95 * canvas.get_figwidth() / _LETTER_IN)))
+        canvas.set_figheight(canvas.get_figheight() + 0.05 + _LINE_IN * len(title.get_text().splitlines()))
     return canvas
 
 
-def _y_label(metrics: Any, figure: FigureSettings, results: Results) -> str:
-    label = metric_named(metrics[0]).label
-    if len(metrics) > 1:
-        label = "NMSE (dB)" if all(name.startswith("nmse") for name in metrics) else ""
-    if figure.relative:
-        unit = "dB" if in_decibels(metrics[0]) else "%"
-        return f"{label.partition(' (')[0]}\nagainst {results.scenario.baseline} ({unit})"
-    return label
+class _Chart:
+    """A grid of panels, with one legend under them."""
 
+    def __init__(self, layout: Layout, figure: FigureSettings, results: Results) -> None:
+        self.layout, self.figure, self.baseline = layout, figure, str(results.scenario.baseline)
+        self.panels, frame = list(layout.panels()), layout.frame
+        self.styles: dict[str, Style] = styles_of(frame, results.scenario.chain)
+        self.has_legend = len(self.styles) > 1 and figure.series not in set(frame["x_key"])
+        self.columns = len(layout.values(layout.columns))
+        lanes = max(int(rows.groupby("x").size().max()) if rows["x"].notna().any() else 1 for _, rows in self.panels)
+        slots = max(1, frame["x"].nunique()) * lanes / 0.82 if figure.kind == "bars" else 1
+        width = figure.width or ("single" if self.columns == 1 and slots < 30 else "double")
+        if layout.rows is None:
+            self.columns = _wrapped_columns(self.columns, _MOST_COLUMNS[width])
+        self.width_in = WIDTHS_IN[width]
+        self.panel_in = (self.width_in - _Y_AXIS_IN) / self.columns - 0.1
+        self.bar_pt = 72 * self.panel_in / 1.1 / slots
+        self.bits = BitsShown.of(frame, self.has_legend, self.bar_pt) if figure.kind == "bars" else BitsShown({})
 
-def _styles(frame: pd.DataFrame, results: Results) -> Styles:
-    """A chain keeps its colour in all figures of a study, and its further series differ in their dashes."""
-    series = frame.drop_duplicates("series")
-    chains = [chain.name for chain in results.scenario.chain]
-    starts_with_chain = all(map(str.startswith, series["series"], series["chain"]))
-    repeats = series.groupby("chain").cumcount()
-    by_chain = starts_with_chain and len(chains) <= len(_COLOURS) and series["chain"].nunique() > 1
-    if by_chain and repeats.max() < len(_DASHES):
-        order = sorted(zip(map(chains.index, series["chain"]), repeats, series["series"], strict=True))
-    else:
-        order = [(index, index // len(_COLOURS), label) for index, label in enumerate(series["series"])]
-    return {
-        label: {
-            "color": _COLOURS[index % len(_COLOURS)],
-            "marker": _MARKERS[index % len(_MARKERS)],
-            "linestyle": _DASHES[repeat % len(_DASHES)],
+    def draw(self) -> Figure:
+        figure, layout, columns = self.figure, self.layout, self.columns
+        rows = math.ceil(len(self.panels) / columns)
+        height_in = (2.3 if rows == 1 else 1.9) + 0.35 * self.bits.under_bars
+        canvas = Figure((self.width_in, rows * height_in))
+        by_metric = len(figure.metric) > 1 and "metric" in (layout.columns, layout.rows) and figure.kind != "cdf"
+        sharing: Any = "all" if not by_metric else "row" if layout.rows == "metric" else "none"
+        axes = canvas.subplots(rows, columns, sharey=sharing, squeeze=False).ravel()
+        # A panel that would only repeat the bars of another is left out.
+        shown = {
+            index: panel
+            for index, panel in enumerate(self.panels)
+            if figure.kind != "bars" or not panel[1]["is_repeat"].all()
         }
-        for index, repeat, label in order
-    }
+        handles: curves.Handles = {}
+        for index, ax in enumerate(axes):
+            if index not in shown:
+                ax.remove()
+                continue
+            place, frame = shown[index]
+            x_key = place.pop("x_key", layout.frame["x_key"].iloc[0])
+            metrics = [place.pop("metric")] if "metric" in place else list(figure.metric)
+            handles = self._panel(ax, frame, x_key) | handles
+            titles, room = [layout.labels.value(*item) for item in place.items()], int(self.panel_in / _LETTER_IN) + 1
+            ax.set_title(wrapped((", " if len(", ".join(titles)) <= room else "\n").join(titles), room), y=1)
+            x_label, y_label = self._axis_labels(x_key, metrics)
+            if index + columns not in shown or (figure.kind == "cdf" and layout.rows == "metric"):
+                ax.set_xlabel(wrapped(x_label, room + 1))
+            if index % columns == 0 or index - 1 not in shown or sharing == "none":
+                ax.set_ylabel(wrapped(y_label, int(height_in / _LETTER_IN) - 3))
+                ax.tick_params(labelleft=True)
+        self._legend(canvas, handles)
+        return canvas
+
+    def _panel(self, ax: Axes, frame: pd.DataFrame, key: str) -> curves.Handles:
+        figure, styles = self.figure, self.styles
+        if figure.log_y:
+            ax.set_yscale("log")
+        if figure.kind == "cdf":
+            ax.set(xscale="log" if figure.log_x else "linear", ylim=figure.y_range or (None if figure.log_y else 0, 1))
+            return curves.cdfs(ax, frame, styles)
+        frame = self._on_x_axis(ax, frame, key)
+        # A logarithmic axis has no zero, so a point without errors is drawn as the upper end of its interval.
+        has_x, zero = frame["x"].notna(), (frame["value"] <= 0) & figure.log_y
+        handles = curves.upper_bounds(ax, frame[has_x & zero & (frame["ci_high"] > 0)], styles)
+        # An unknown cost is not drawn.
+        if key not in self.layout.labels.metrics:
+            handles |= curves.levels(ax, frame[~has_x & ~zero], styles)
+        if figure.kind == "bars":
+            handles |= bars(ax, frame[has_x & ~zero], styles, self.bar_pt, self.bits.under_bars)
+        else:
+            handles |= curves.lines(ax, frame[has_x & ~zero], styles)
+            ax.margins(y=0.1 if figure.log_y else 0.05)
+        if figure.relative:
+            ax.axhline(0, color="black", linewidth=0.6)
+        if figure.y_range:
+            ax.set_ylim(figure.y_range)
+        return handles
+
+    def _on_x_axis(self, ax: Axes, frame: pd.DataFrame, key: str) -> pd.DataFrame:
+        """Sets up the x axis, and returns the points at their places on it, in the order in which they are joined."""
+        every, labels = self.layout.frame, self.layout.labels
+        known = every["x"][every["x_key"] == key].dropna().infer_objects()
+        # An SNR of inf has no place on a number line.
+        if self.figure.kind == "bars" or known.dtype.kind not in "if" or np.isinf(known).any():
+            frame = frame.assign(x=frame["x"].map(_categories(ax, labels, key, known, self.panel_in)).astype(float))
+            frame = frame.sort_values("x", kind="stable")
+            return side_by_side(frame, list(self.styles)) if self.figure.kind == "bars" else frame
+        frame = frame.assign(x=frame["x"].astype(float))
+        curves.number_line(ax, frame["x"], bool((known % 1 == 0).all()), self.figure.log_x)
+        return frame.sort_values("bits" if key in labels.metrics else "x", kind="stable")
+
+    def _axis_labels(self, x_key: str, metrics: list[str]) -> tuple[str, str]:
+        figure, labels = self.figure, self.layout.labels
+        label = labels.key(metrics[0])
+        if len(metrics) > 1:
+            label = "NMSE (dB)" if all(name.startswith("nmse") for name in metrics) else ""
+        if figure.relative:
+            unit = gain_unit(metrics[0])
+            label = f"{label.partition(' (')[0]} against {labels.tick('chain', self.baseline)} ({unit})"
+        x_label, y_label = (label, "Share of users") if figure.kind == "cdf" else (labels.key(x_key), label)
+        return (
+            x_label if figure.x_label is None else with_math(figure.x_label),
+            with_math(figure.y_label) if figure.y_label else y_label,
+        )
+
+    def _legend(self, canvas: Figure, handles: curves.Handles) -> None:
+        """Adds the legend in as many columns as fit, and makes room for it."""
+        names = dict(zip(self.layout.frame["series"], self.layout.frame["entry"], strict=True))
+        entries = {series: names[series] for series in self.styles if series in handles and self.has_legend}
+        entries |= {
+            series: f"{entries[series]} ({bits})" for series, bits in self.bits.entries.items() if series in entries
+        }
+        entries |= {REPEAT: REPEAT} if REPEAT in handles else {}
+        if not entries:
+            if self.bits.for_all:
+                canvas.supxlabel(self.bits.for_all, fontsize=matplotlib.rcParams["legend.fontsize"])
+            return
+        texts = [wrapped(entry, int((self.width_in - 0.5) / _LETTER_IN)) for entry in entries.values()]
+
+        def width_in(columns: int) -> float:
+            parts = np.array_split([max(map(len, text.replace("$", "").split("\n"))) for text in texts], columns)
+            return sum(0.4 + 0.93 * _LETTER_IN * part.max() for part in parts)
+
+        fitting = max(count for count in range(1, len(texts) + 1) if count == 1 or width_in(count) < self.width_in)
+        columns, drawn = _wrapped_columns(len(texts), fitting), [handles[series] for series in entries]
+        canvas.legend(drawn, texts, loc="outside lower center", ncols=columns, title=self.bits.for_all or None)
+        lines = math.ceil(sum(text.count("\n") + 1 for text in texts) / columns) + bool(self.bits.for_all)
+        canvas.set_figheight(canvas.get_figheight() + 0.1 + _LINE_IN * lines)
 
 
-def _categories(ax: Axes, key: str, known: pd.Series) -> dict[Any, int]:
+def _wrapped_columns(count: int, most: int) -> int:
+    """The fewest columns that need no more rows than `most` columns would."""
+    return math.ceil(count / math.ceil(count / most))
+
+
+def _categories(ax: Axes, labels: Labels, key: str, known: pd.Series, panel_in: float) -> dict[Any, int]:
     """Gives each value of x a tick, and returns their positions."""
     values = list(known.unique())
-    labels = [_text(tick_label(key, value)) for value in values]
-    stacked = [label.replace(" (", "\n(") for label in labels]
-    letters = max((len(line) for label in stacked for line in label.split("\n")), default=0)
-    inches = ax.get_position().width * ax.figure.bbox.width / ax.figure.dpi
-    if (letters - 2) * len(values) > 12 * inches:
-        ax.set_xticks(range(len(values)), labels, rotation=30, ha="right", rotation_mode="anchor")
+    texts, room = (
+        [labels.tick(key, value) for value in values],
+        int(panel_in / (0.9 * _LETTER_IN) / max(1, len(values))),
+    )
+    stacked = [wrapped(text.replace(" (", "\n("), max(1, room)) for text in texts]
+    if any(len(line) > room + 1 for text in stacked for line in text.split("\n")):
+        ax.set_xticks(range(len(values)), texts, rotation=35, ha="right", rotation_mode="anchor")
     else:
         ax.set_xticks(range(len(values)), stacked)
     return {value: position for position, value in enumerate(values)}
 
 
-def _on_x_axis(ax: Axes, frame: pd.DataFrame, key: str, known: pd.Series, figure: FigureSettings) -> pd.DataFrame:
-    """Sets up the x axis of curves, and returns their points in the order in which they are joined."""
-    # An SNR of inf has no place on a number line.
-    if known.dtype.kind not in "if" or np.isinf(known).any():
-        return frame.assign(x=frame["x"].map(_categories(ax, key, known))).sort_values("x", kind="stable")
-    x = frame["x"].astype(float)
-    if figure.log_x:
-        ax.set_xscale("log")
-        # Ticks at 1, 2 and 5 fit on up to seven labels. A wider axis keeps its powers of ten.
-        if x.max() < 150 * x.min():
-            ax.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), minor_formatter=NullFormatter())
-            ax.xaxis.set_major_formatter(EngFormatter() if x.max() > 5000 else StrMethodFormatter("{x:g}"))
-    elif (known % 1 == 0).all():
-        ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
-    return frame.assign(x=x).sort_values("bits" if key in METRICS else "x", kind="stable")
-
-
-def _side_by_side(frame: pd.DataFrame, styles: Styles) -> pd.DataFrame:
-    """Moves the bars at each x next to each other, in the legend's order, and gives them a `width`."""
-    order = frame["series"].map(list(styles).index).groupby(frame["x"])
-    lanes = order.transform("size")
-    width = 0.82 / (lanes.max() if lanes.notna().any() else 1)
-    return frame.assign(x=frame["x"] + (order.rank() - (lanes + 1) / 2) * width, width=width, labelled=len(frame) <= 12)
-
-
-def _series(ax: Axes, frame: pd.DataFrame, styles: Styles, draw: Callable[..., Any]) -> dict[str, Any]:
-    """Draws each series, and returns its handle for the legend."""
-    handles: dict[str, Any] = {}
-    for label, style in styles.items():
-        points = frame[frame["series"] == label]
-        if points["x"].notna().any():
-            handles[label] = draw(ax, points, style)
-        elif len(points) and points["x_key"].iloc[0] not in METRICS:
-            # A series without x, such as a genie on an axis of bits, is a level. An unknown cost is not drawn.
-            handles[label] = ax.axhline(points["value"].iloc[0], color=style["color"], linestyle="--", linewidth=1.1)
-    return handles
-
-
-def _lines(ax: Axes, points: pd.DataFrame, style: dict[str, Any]) -> Any:
-    """A curve with its intervals as a band, which has a gap where an interval is empty."""
-    x, low, high = points[["x", "ci_low", "ci_high"]].to_numpy(float).T
-    known = np.pad(np.isfinite(low) & np.isfinite(high), 1)
-    alone = known[1:-1] & ~known[:-2] & ~known[2:]
-    ax.fill_between(x, low, high, color=style["color"], alpha=0.13, linewidth=0)
-    ax.vlines(x[alone], low[alone], high[alone], color=style["color"], linewidth=0.8)
-    return ax.plot(x, points["value"], **style)[0]
-
-
-def _bars(ax: Axes, points: pd.DataFrame, style: dict[str, Any]) -> Any:
-    arms = np.array([points["value"] - points["ci_low"], points["ci_high"] - points["value"]], float)
-    arms = np.nan_to_num(arms, posinf=0, neginf=0).clip(0)
-    look = {"color": style["color"], "hatch": _HATCHES[style["linestyle"]], "edgecolor": "white", "linewidth": 0.4}
-    bars = ax.bar(points["x"], points["value"], points["width"], yerr=arms, error_kw={"lw": 0.7}, **look)
-    if points["labelled"].all():
-        ax.bar_label(bars, points["value"].map(_short_number), fontsize=7, padding=2)
-    ax.grid(axis="x", visible=False)
-    ax.margins(y=0.08)
-    return bars
-
-
-def _upper_bounds(ax: Axes, frame: pd.DataFrame, styles: Styles) -> dict[str, Any]:
-    """Draws an arrow down from the upper end of each interval, with a key that says so."""
-    handles: dict[str, Any] = {}
-    series = frame.dropna(subset="x").groupby("series", sort=False)
-    # Series often have the same bound, so their arrows stand a little apart.
-    for shift, (label, points) in zip(np.linspace(-4, 4, len(series) + 2)[1:-1], series, strict=True):
-        look: dict[str, Any] = _BOUND | {"marker": np.add(_ARROW, (shift, 0)), "color": styles[str(label)]["color"]}
-        handles[str(label)] = ax.plot(points["x"].astype(float), points["ci_high"], **look)[0]
-    if handles:
-        key = Line2D([], [], color="black", **_BOUND)
-        ax.add_artist(
-            Legend(ax, [key], ["Zero: 95 % upper bound"], loc="best", fontsize=7, borderpad=1.2, frameon=True)
-        )
-    return handles
-
-
-def _short_number(value: float) -> str:
-    return EngFormatter()(float(f"{value:.3g}")) if abs(value) >= 1000 else f"{value:.3g}".replace("-", "−")
-
-
-def _pictures(data: pd.DataFrame) -> Figure:
-    panels = list(data.groupby(["user", "panel"], sort=False))
-    rows = data["user"].nunique()
-    one_user = rows == 1
-    if one_user:
-        rows = math.ceil(len(panels) / _MOST_COLUMNS)
-    columns = math.ceil(len(panels) / rows)
-    canvas = Figure((2.35 * columns + 1, 1.75 * rows + 0.7))
+def _pictures(data: pd.DataFrame, width: str) -> Figure:
+    """A row of panels for each user. A lone user's panels wrap."""
+    panels, users = list(data.groupby(["user", "panel"], sort=False)), data["user"].nunique()
+    columns = _wrapped_columns(len(panels), _MOST_COLUMNS[width]) if users == 1 else math.ceil(len(panels) / users)
+    rows = math.ceil(len(panels) / columns)
+    canvas = Figure((WIDTHS_IN[width], 1.35 * rows + 0.45))
     axes = canvas.subplots(rows, columns, sharex=True, sharey=True, squeeze=False).ravel()
     delays_us = data.columns[3:].astype(float)
     for index, (ax, ((user, title), panel)) in enumerate(zip(axes, panels, strict=False)):
@@ -269,10 +223,10 @@ def _pictures(data: pd.DataFrame) -> Figure:
         extent = (-half, delays_us[-1] + half, -0.5, len(panel) - 0.5)
         look = {"cmap": "magma", "vmin": FLOOR_DB, "vmax": 0, "interpolation": "none"}
         image = ax.imshow(panel.iloc[:, 3:].to_numpy(float), origin="lower", aspect="auto", extent=extent, **look)
-        ax.set_title(_text(str(title)))
+        ax.set_title(wrapped(plain(str(title)), int((WIDTHS_IN[width] - 1.2) / columns / _LETTER_IN)), y=1)
         ax.grid(False)
         if index % columns == 0:
-            ax.set_ylabel("Beam" if one_user else f"{user}\nBeam")
+            ax.set_ylabel("Beam" if users == 1 else f"{user}\nBeam")
         if index + columns >= len(panels):
             ax.set_xlabel("Delay (µs)")
     for ax in axes[len(panels) :]:

@@ -1,42 +1,108 @@
-"""Results as a readable table, for the terminal and the report."""
+"""Results as a readable table, for the terminal, the report and LaTeX."""
 
 import math
 
 import numpy as np
 import pandas as pd
 
-from ..scores.catalog import in_decibels, metric_named
+from ..runner.results import Results
+from ..scores.catalog import in_decibels, metric_named, qualified
+
+Rows = list[list[str]]
 
 
-def summarize(table: pd.DataFrame, keys: list[str], signed: bool = False) -> list[list[str]]:
-    """A header, then a row for each chain and point of one class of users, with each metric's value and interval."""
+def values_table(results: Results, group: str = "all") -> Rows:
+    """The results of one class of users. A few users lead a mean in dB, so its median stands beside it."""
+    table = results.table[results.table["group"] == group]
+    headings = {name: metric_named(name).label for name in table["metric"].unique()}
+    table = table.assign(heading=table["metric"].map(headings))
+    if results.medians is not None:
+        medians = results.medians[
+            (results.medians["group"] == group) & results.medians["metric"].map(in_decibels).astype(bool)
+        ]
+        medians = medians.assign(heading=[qualified("Median", headings[name]) for name in medians["metric"]])
+        table = pd.concat([table, medians]) if len(medians) else table
+    return summarize(table, results.keys)
+
+
+def differences_table(results: Results) -> Rows | None:
+    """The gains of all users over the baseline: in dB for a metric in dB, and otherwise in per cent."""
+    if results.differences is None or results.differences.empty:
+        return None
+    table = as_gains(results.differences[results.differences["group"] == "all"])
+    names = [f"{metric_named(name).label.partition(' (')[0]} ({gain_unit(name)})" for name in table["metric"]]
+    return summarize(table.assign(heading=names), results.keys, signed=True)
+
+
+def gain_unit(metric: str) -> str:
+    return "dB" if in_decibels(metric) else "%"
+
+
+def as_gains(differences: pd.DataFrame) -> pd.DataFrame:
+    """The differences with each value in its `gain_unit`."""
+    linear = ~differences["metric"].map(in_decibels).astype(bool)
+    percent = {"value": "percent", "ci_low": "percent_low", "ci_high": "percent_high"}
+    return differences.assign(
+        **{own: differences[own].mask(linear, differences[other]) for own, other in percent.items()}
+    )
+
+
+def summarize(table: pd.DataFrame, keys: list[str], signed: bool = False) -> Rows:
+    """A header, then a row for each chain and point, with each value and its interval under its `heading`."""
     keys = [key for key in keys if key in table and table[key].notna().any()]
-    metrics = list(table["metric"].unique())
-    header = ["Chain", *keys, "Bits", *(metric_named(name).label for name in metrics)]
-    rows: dict[tuple[str, ...], dict[str, str]] = {}
+    order = list(table["metric"].unique())
+    columns = sorted(
+        dict.fromkeys(zip(table["metric"], table["heading"], strict=True)), key=lambda c: order.index(c[0])
+    )
+    bits = {"bits": "Bits"} | ({"baseline_bits": "Baseline's bits"} if "baseline_bits" in table else {})
+    cells: dict[tuple[str, ...], dict[tuple[str, str], str]] = {}
+    lengths: dict[tuple[tuple[str, ...], str], set[float]] = {}
     for result in table.to_dict("records"):
-        row = rows.setdefault((result["chain"], *(_plain(result[key]) for key in keys)), {})
-        row.setdefault("bits", "" if math.isnan(result["bits"]) else f"{result['bits']:,.0f}")
-        row[result["metric"]] = _estimate(
-            result["metric"], result["value"], result["ci_low"], result["ci_high"], signed
+        labels, metric = (result["chain"], *(_plain(result[key]) for key in keys)), result["metric"]
+        ends = result["value"], result["ci_low"], result["ci_high"]
+        cells.setdefault(labels, {})[metric, result["heading"]] = _estimate(
+            signed or in_decibels(metric), *ends, signed
         )
-    return [header, *([*labels, *(row.get(name, "") for name in ("bits", *metrics))] for labels, row in rows.items())]
+        for column in bits:
+            lengths.setdefault((labels, column), set()).add(result[column])
+    header = ["Chain", *keys, *bits.values(), *(heading for _, heading in columns)]
+    return [header] + [
+        [*labels, *(_bits(lengths[labels, column]) for column in bits), *(row.get(column, "") for column in columns)]
+        for labels, row in cells.items()
+    ]
+
+
+def split_columns(header: list[str], widths: list[int], room: int) -> list[list[int]]:
+    """The columns of each part of a table that is too wide for `room` letters. Each part starts with the labels."""
+    labels = list(range(header.index("Bits") + 1 + ("Baseline's bits" in header)))
+    parts = [[*labels]]
+    for column in range(len(labels), len(widths)):
+        if len(parts[-1]) > len(labels) and sum(widths[index] + 2 for index in (*parts[-1], column)) > room:
+            parts.append([*labels])
+        parts[-1].append(column)
+    return parts
+
+
+def _bits(lengths: set[float]) -> str:
+    """A row's bits. They are a range where its metrics rest on different reports, such as those of another rank."""
+    known = sorted(filter(math.isfinite, lengths))
+    return "–".join(dict.fromkeys(f"{bits:,.0f}" for bits in known[:1] + known[-1:]))
 
 
 def _plain(value: object) -> str:
     return ("" if math.isnan(value) else f"{value:g}") if isinstance(value, float) else str(value)
 
 
-def _estimate(metric: str, value: float, low: float, high: float, signed: bool) -> str:
+def _estimate(in_tenths: bool, value: float, low: float, high: float, signed: bool) -> str:
     """`value ± half` if both ends are equally far away at the printed precision, and else `value (low to high)`."""
     if math.isnan(value):
         return ""
     sign = "+" if signed else ""
     if not np.isfinite([value, low, high]).all():
-        return f"{value:{sign},.0f}" if abs(value) >= 1000 else f"{value:{sign}.4g}"
+        return f"{value:{sign},.0f}" if abs(value) >= 1000 else f"{value:{sign}.{3 if signed else 4}g}"
     half = (high - low) / 2
-    # Values get three digits, or tenths of a decibel. A narrow interval gets more, so that it does not print as zero.
-    decimals = 1 if in_decibels(metric) else 2 - math.floor(math.log10(max(abs(value), half, 1e-3) * 0.999))
+    # Values get three digits, or one decimal. A narrow interval gets more, so that it does not print as zero.
+    decimals = 1 if in_tenths else 2 - math.floor(math.log10(max(abs(value), half, 1e-3) * 0.999))
     decimals = int(np.clip(max(decimals, -math.floor(math.log10(half or 1))), 0, 6))
     below, above = f"{value - low:.{decimals}f}", f"{high - value:.{decimals}f}"
     middle, start, end = (f"{number:{sign}z.{decimals}f}" for number in (value, low, high))

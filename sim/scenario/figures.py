@@ -25,10 +25,10 @@ def figures_of(scenario: ScenarioTables) -> tuple[FigureSettings, ...]:
     has_curves = any(chain.sweep for chain in scenario.chain) or any(
         not isinstance(values, dict) and len(values) > 1 for values in scenario.sweep.values()
     )
-    return tuple(
-        FigureSettings(name=name, metric=(name,), kind="lines" if has_curves or metric_named(name).axis else "bars")
-        for name in main
-    )
+    kinds: dict[str, Any] = {name: "lines" if has_curves or metric_named(name).axis else "bars" for name in main}
+    # Its mean only repeats the cell's throughput.
+    kinds |= {name: "cdf" for name in main if name == "user_throughput_mbps"}
+    return tuple(FigureSettings(name=name, metric=(name,), kind=kind) for name, kind in kinds.items())
 
 
 def fit_figures(scenario: ScenarioTables, strict: bool) -> list[Document]:
@@ -57,9 +57,13 @@ def _fit(scenario: ScenarioTables, figure: FigureSettings, problems: list[Csiloo
 
     metrics = scored_metrics(scenario)
     if figure.kind == "cdf":
-        metrics += map(per_user_name, metrics.copy())
+        metrics = [per_user_name(name) for name in metrics]
+        for name in figure.metric:
+            if name != per_user_name(name) or metric_named(name).score.first_block_only:
+                raise CsiloopError(f"figure {figure.name!r}: {name} has no value for each user, so it has no CDF")
     values = {"chain": [chain.name for chain in scenario.chain], "group": list(GROUPS)} | swept(scenario)
-    dimensions = [*values, "metric", *filter(None, (metric_named(name).axis for name in metrics))]
+    axes = list(filter(None, (metric_named(name).axis for name in metrics)))
+    dimensions = [*values, "metric", *axes]
     document = figure.model_dump(exclude_unset=True)
     for name in set(figure.metric) - set(metrics):
         unscored = CsiloopError(f"it draws {name}, which is not among the scenario's metrics")
@@ -72,10 +76,16 @@ def _fit(scenario: ScenarioTables, figure: FigureSettings, problems: list[Csiloo
         if document.get(place) and not known(place, (document[place],), dimensions):
             del document[place]
     document["where"] = {
-        key: known(key, wanted, values[key])
+        key: known(key, wanted, values.get(key, [value for value in wanted if isinstance(value, int)]))
         for key, wanted in figure.where.items()
-        if known("key in where", (key,), list(values))
+        if known("key in where", (key,), [*values, *axes])
     }
+    if figure.labels:
+        named = [*dimensions, "bits", *metrics, *(value for labels in values.values() for value in labels)]
+        named = [f"{name:g}" if isinstance(name, float) else str(name) for name in named]
+        document["labels"] = {
+            key: text for key, text in figure.labels.items() if known("name in labels", (key,), named)
+        }
     if figure.relative and scenario.baseline is None:
         problems.append(CsiloopError("relative needs the scenario to name a baseline"))
         return None

@@ -14,6 +14,7 @@ from .chain_names import follow_methods
 from .channel_file import locate, use_channel_file
 from .expansion import expand
 from .figures import fit_figures
+from .mathtext import check_math
 from .normalizing import AutomaticName, chain_label, tidy_scenario
 from .overrides import OVERRULED_BY, changed, dotted
 from .schema import ScenarioTables
@@ -81,6 +82,8 @@ def load_scenario(source: ScenarioSource, overrides: Mapping[str, Any] | None = 
         document["figure"] = fit_figures(outline(document), strict="figure" in changes)
     scenario = _validated(document)
     scenario._source, scenario._changes = origin, earlier | changes
+    for figure in scenario.figure:
+        check_math(figure)
     if isinstance(origin, Path):
         add_import_folder(origin.parent)
     expand(scenario)

@@ -107,6 +107,8 @@ def _tidy_figure(figure: Mapping[str, Any]) -> Document:
     tidy |= {key: list(map(metric_name, _listed(tidy[key]))) for key in ("metric", "x") if key in tidy}
     if isinstance(tidy.get("where"), Mapping):
         tidy["where"] = {key: _listed(values) for key, values in _lower_keys(flatten(tidy["where"])).items()}
+    if isinstance(tidy.get("labels"), Mapping):
+        tidy["labels"] = _lower_keys(flatten(tidy["labels"]))
     return {"name": str(next(iter(tidy.get("metric", ())), tidy.get("kind", "figure"))).lower()} | tidy
 
 

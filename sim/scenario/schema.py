@@ -46,12 +46,14 @@ class ChainSettings(Methods):
 class FigureSettings(Settings):
     name: str = Field(pattern=r"^\w[\w .+-]*$", max_length=100)
     """The name of its files. Left out, its metric or its kind."""
-    kind: Annotated[Literal["lines", "bars", "beam-delay"], AnyCase] = "lines"
-    """Curves, grouped bars, or pictures of one user's power by beam and delay."""
+    kind: Annotated[Literal["lines", "bars", "cdf", "beam-delay"], AnyCase] = "lines"
+    """Curves, grouped bars, the distribution over users, or pictures of one user's power by beam and delay."""
+    width: Annotated[Literal["single", "double"] | None, AnyCase] = None
+    """A paper's column, 3.5 in, or its page, 7.16 in. Left out, a column for one column of panels with few bars."""
     title: str = ""
     """Printed above the panels."""
     metric: tuple[Name, ...] = ()
-    """The metric on the y axis, or a list of them."""
+    """The metric on the y axis, or on a CDF's x axis; or a list of them."""
     x: tuple[Name, ...] = ()
     """A swept key, `bits`, `group`, `chain`, `metric`, a metric's own axis, or another metric. Left out, the first
     swept key for lines, and `group` for bars. A list gives a column of panels for each."""
@@ -62,7 +64,8 @@ class FigureSettings(Settings):
     rows: Name | None = None
     """What tells panels apart from top to bottom."""
     where: dict[str, tuple[Any, ...]] = Field({})
-    """Keeps only these values of `chain`, `group` or a swept key. `group` is `all` unless it is placed or given."""
+    """Keeps only these values of `chain`, `group`, a swept key or a metric's axis. `group` is `all` unless it is
+    placed or given."""
     relative: bool = False
     """Draws the paired difference from `baseline`: in dB for a metric in dB, and otherwise in per cent."""
     log_x: bool = False
@@ -73,6 +76,8 @@ class FigureSettings(Settings):
     """Replaces the x axis's label."""
     y_label: str | None = None
     """Replaces the y axis's label."""
+    labels: dict[str, str] = Field({})
+    """Other names for chains, metrics, swept keys and their values, in this figure."""
     y_range: tuple[float, float] | None = None
     """The y axis's limits."""
     taps: int = Field(128, ge=2)
@@ -84,6 +89,9 @@ class FigureSettings(Settings):
     def _has_a_metric(self) -> Self:
         if self.kind != "beam-delay" and not self.metric:
             raise ValueError(f"a figure of {self.kind} needs a metric")
+        places = (self.series, self.columns, self.rows, *self.where)
+        if self.kind == "cdf" and (self.x or self.relative or "group" in places):
+            raise ValueError("a CDF shows its metric for all users, so it takes no x, relative or group")
         if len(self.x) > 1 and self.columns:
             raise ValueError("a list for x takes the place of columns")
         return self

@@ -5,15 +5,16 @@ import pandas as pd
 import pytest
 
 from csiloop.sim import load_scenario
-from csiloop.sim.report import plots
-from csiloop.sim.report.layout import lay_out
+from csiloop.sim.report import curves, plots
 from csiloop.sim.report.summary import summarize
 from csiloop.sim.runner.results import Results
 
 
 def table_of(metric, *estimates):
     table = pd.DataFrame(estimates, columns=["value", "ci_low", "ci_high"])
-    return table.assign(chain="a", group="all", metric=metric, bits=1.0, **{"link.snr_db": range(len(table))})
+    return table.assign(
+        chain="a", group="all", metric=metric, samples=9, bits=1.0, **{"link.snr_db": range(len(table))}
+    )
 
 
 def axes_of(table, **figure):
@@ -21,7 +22,7 @@ def axes_of(table, **figure):
     study = {"metrics": ["bler"], "channel": {"slots": 9}, "sweep": {"link.snr_db": list(range(len(table)))}}
     scenario = load_scenario(study | {"chain": [{"name": "a"}], "figure": [figure]})
     results = Results(scenario, "", table, None, {}, [], {})
-    return plots._chart(lay_out(results, scenario.figure[0]), scenario.figure[0], results).axes[0]
+    return plots.draw(results, scenario.figure[0]).axes[0]
 
 
 @pytest.mark.parametrize(
@@ -36,13 +37,13 @@ def axes_of(table, **figure):
     ],
 )
 def test_an_interval_is_true_as_printed(metric, estimate, text):
-    assert summarize(table_of(metric, estimate), [])[1][-1] == text
+    assert summarize(table_of(metric, estimate).assign(heading=metric), [])[1][-1] == text
 
 
 @pytest.mark.parametrize("kind", ["lines", "bars"])
 def test_points_without_errors_are_drawn_as_upper_bounds(kind):
     ax = axes_of(table_of("bler", (0.5, 0.3, 0.7), (0, 0, 0.1), (0, 0, 0.05)), log_y=True, kind=kind)
-    (bounds,) = (line for line in ax.lines if np.array_equal(line.get_marker(), plots._ARROW))
+    (bounds,) = (line for line in ax.lines if np.array_equal(line.get_marker(), curves.ARROW))
     np.testing.assert_allclose(bounds.get_xydata(), [[1, 0.1], [2, 0.05]])
     assert ax.get_xlim()[1] > 2 and ax.get_ylim()[0] < 0.05
 

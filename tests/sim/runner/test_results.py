@@ -23,13 +23,14 @@ def contents(folder):
 
 def test_a_run_writes_a_folder_that_stands_alone_and_is_never_overwritten(small, pick, tmp_path):
     chains = [{"name": n, "upsampler": u} for n, u in zip(NAMES, ("linear", "lmmse", "ul-masking"), strict=True)]
-    figures = [{"metric": "nmse_db", "kind": "bars", "title": "$\\nothing$"}, PICTURE]
+    figures = [{"metric": "nmse_db", "kind": "bars", "title": "$\\rho$ for $5"}, PICTURE]
     scenario = small(title="<script>é</script>", chain=chains, baseline="NA", figure=figures)
     out = tmp_path / "résultats"
     table = run(scenario, out)
     before = contents(out)
     assert set(before) == {
         *("results.csv", "differences.csv", "medians.csv", "users.csv", "scenario.toml", "run.json", "report.html"),
+        *("results.tex", "differences.tex"),
         *("nmse_db.png", "nmse_db.pdf", "beam-delay.png", "beam-delay.pdf", "beam-delay.csv"),
     }
 
@@ -103,7 +104,14 @@ def test_a_folder_of_version_1_opens_whole_and_is_redrawn(pick, tmp_path):
     for name, table in (("results", results.table), ("differences", results.differences)):
         pd.testing.assert_frame_equal(table, pd.read_csv(folder / f"{name}.csv"))
     assert results.pictures["beam-delay"].panel.nunique() == 4 and results.versions["csiloop"] == "0.1.0"
-    assert {path.name for path in plot(folder)} >= {"report.html", "nmse_db.png", "beam-delay.png"}
+    for name in ("users.csv", "results.tex"):
+        (folder / name).write_text("mine")
+    study = (folder / "scenario.toml").read_text(encoding="utf-8")
+    (folder / "scenario.toml").write_text(
+        study.replace("[[figure]]", "[[figure]]\ntitle = '$x^$'", 1), encoding="utf-8"
+    )
+    assert {path.name for path in plot(folder)} >= {"report.html", "nmse_db.png", "beam-delay.png", "differences.tex"}
+    assert read_results(folder).users is None and (folder / "results.tex").read_text() == "mine"
     again = run(load_scenario(folder / "scenario.toml", {"figure": []}))
     key = {"chain": "linear", "csi_rs.snr_db": 20}
     assert pick(again, "nmse_db", **key).value == pytest.approx(pick(results.table, "nmse_db", **key).value, abs=1e-3)
