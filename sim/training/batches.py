@@ -14,6 +14,7 @@ from ..channels.base import Channels
 from ..channels.paths import PathChannels
 from ..core.seeding import stream
 from ..loop.feedback_loop import FeedbackLoop
+from ..signals.link_budget import csi_rs_snr_db, srs_snr_db
 from ..signals.sounding import Sounding
 from .augment import beam_shift, shifted
 from .recipe import TrainingSystem
@@ -122,10 +123,11 @@ class Batches:
             lowest, highest = np.log(system.delay_stretch)
             users = stretched(users, np.exp(rng.uniform(lowest, highest, len(users))))
         noisy = rng.random(len(users)) >= system.noiseless_share
-        noise = [
-            (noisy * 10 ** (-0.1 * (rng.uniform(*bounds, len(users)) if bounds else fixed))).astype(np.float32)
-            for bounds, fixed in ((system.csi_rs_snr_db, system.csi_rs.snr_db), (system.srs_snr_db, system.srs.snr_db))
+        snrs_db = [
+            rng.uniform(*bounds, len(users)) if bounds else snr_db(users, system)
+            for bounds, snr_db in ((system.csi_rs_snr_db, csi_rs_snr_db), (system.srs_snr_db, srs_snr_db))
         ]
+        noise = [(noisy * 10 ** (-0.1 * snr_db)).astype(np.float32) for snr_db in snrs_db]
         # A seed of its own gives a user new noise each time that it is drawn.
         quiet = {name: getattr(system, name).model_copy(update={"snr_db": np.inf}) for name in ("csi_rs", "srs")}
         reseeded = system.model_copy(update=quiet | {"seed": int(rng.integers(2**62))})

@@ -17,6 +17,7 @@ from ..channels.paths import PathChannels, Paths
 from ..channels.settings import Deployment
 from ..channels.source import open_channels
 from ..channels.store import open_channel_file
+from ..core.settings import part_of
 from .recipe import TrainingSystem
 
 _USERS_PER_DRAW = 256
@@ -107,7 +108,8 @@ class UsersInMemory(Users):
 
 
 def _per_user_arrays(channels: Any) -> list[np.ndarray]:
-    return [channels.user_ids, channels.delay_spread_s, *channels.downlink, *(channels.uplink or ())]
+    optional = (*(channels.uplink or ()), *(channels.budget or ()))
+    return [channels.user_ids, channels.delay_spread_s, *channels.downlink, *optional]
 
 
 class UserPools:
@@ -125,7 +127,7 @@ class UserPools:
 
         def deployment(users: int, seed: int) -> Deployment:
             channel = system.channel.model_copy(update={"users": users})
-            return Deployment(seed=seed, channel=channel, carrier=system.carrier, gnb=system.gnb, ue=system.ue)
+            return part_of(system, Deployment).model_copy(update={"seed": seed, "channel": channel})
 
         key = deployment(system.drawn_users, system.seed)
         seed = 1000 * system.seed + [*self.training, key].index(key)

@@ -121,3 +121,9 @@ def test_a_range_gives_each_user_a_uniform_speed():
 
     speeds_kmh = 100 * turns(speed_kmh=20, max_speed_kmh=120) / turns(speed_kmh=100)
     np.testing.assert_allclose(np.percentile(speeds_kmh, [0, 25, 50, 75, 100]), [20, 45, 70, 95, 120], atol=7)
+
+
+def test_a_sionna_model_object_keeps_its_own_arrays():
+    channel = {"model": tr38901.TDL("C", 300e-9, 2.14e9, num_tx_ant=32)}
+    with pytest.raises(CsiloopError, match=r"gnb\.subarray_rows has no effect"):
+        validate(Deployment, {"channel": channel, "gnb": SUBARRAYS})

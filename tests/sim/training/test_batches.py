@@ -82,3 +82,11 @@ def test_a_stretch_scales_the_delay_spread_and_keeps_the_timing_offset_and_the_p
     np.testing.assert_allclose(spread_s / channels.delay_spread_s, [0.5, 3], rtol=1e-4)
     np.testing.assert_allclose(*(c.uplink.delays_s - c.downlink.delays_s for c in (channels, longer)), atol=1e-15)
     np.testing.assert_allclose(power(longer.response()).mean(axis=(1, 2, 3, 4)), 1, rtol=1e-3)
+
+
+def test_users_of_a_layout_train_at_their_own_sinrs(recipe):
+    tables = {"channel": {"users": 8}, "layout": {"enabled": True, "rings": 1}, "csi_rs": {"mode": "ideal", "step": 1}}
+    batches = batches_of(recipe | tables | {"batch": 8})
+    noise_db = 10 * np.log10(next(batches.examples()).noise_var)
+    sinr_db = batches.training_users.source[:].budget.downlink_sinr_db
+    np.testing.assert_allclose(np.sort(-noise_db), np.sort(np.round(sinr_db)), atol=1e-4)
