@@ -75,6 +75,7 @@ CODECS: dict[str, Method] = {
     "entropy-ev": Method(
         "entropy.codecs:EntropyEV", ("bits", "paths"), "precoders", learned=True, limits=_ENTROPY_LIMITS
     ),
+    "entropy-track": Method("tracking.codec:EntropyTrack", ("bits", "ahead", "rank", "paths"), limits=_ENTROPY_LIMITS),
 }
 
 UPSAMPLERS: dict[str, Method] = {

@@ -48,7 +48,7 @@ class Predictor(Component):
         super().__init__(panel)
         self.frequencies = self.whole_number("frequencies", frequencies)
         self.rx_antennas = None if rx_antennas is None else self.whole_number("rx_antennas", rx_antennas)
-        self.ahead = _checked_ahead(ahead)
+        self.ahead = checked_ahead(ahead)
         self._beam_matrix = Panel(panel.rows, panel.columns).beam_matrix()
         # The work is done in NumPy, which only JAX can call from compiled code.
         self.supports_jit = keras.backend.backend() == "jax"
@@ -83,7 +83,7 @@ class Predictor(Component):
     def at(self, state: PredictorState, ahead: float) -> np.ndarray:
         """The channel `ahead` report periods after the last step's estimate: complex64 [batch, rx, port, pilot]."""
         self._check_state(state)
-        ahead, newest = _checked_ahead(ahead), state.history[:, 0]
+        ahead, newest = checked_ahead(ahead), state.history[:, 0]
         if not len(newest):
             return newest
         later = np.array(to_numpy(self.predict(state, ahead)), np.complex64)
@@ -169,7 +169,7 @@ def normalized(state: PredictorState, user: int) -> tuple[np.ndarray, float, flo
     return estimates * np.float32(1 / scale), min(state.noise_var[user, : len(estimates)].mean() / scale**2, 1e6), scale
 
 
-def _checked_ahead(ahead: Any) -> float:
+def checked_ahead(ahead: Any) -> float:
     if isinstance(ahead, bool) or not isinstance(ahead, Real) or not 0 <= float(ahead) <= MOST_AHEAD:
         raise CsiloopError(f"ahead is a number of report periods from 0 to {MOST_AHEAD:,}, not {ahead!r}")
     return float(ahead)
