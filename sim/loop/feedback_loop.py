@@ -20,7 +20,7 @@ from .layers import LayerCache, LayerSettings
 from .lost_reports import by_user, deliver
 from .messages import Decoded, Estimates, Knowledge, LoopState, Report
 from .noise_report import NOISE_BITS, decode_noise_var, encode_noise_var
-from .prediction import Forecast, IntervalPrecoders, TimeOfUse, interval_times
+from .prediction import Forecast, IntervalPrecoders, Smoothing, TimeOfUse, interval_times
 from .settings import FeedbackSystem, MethodSettings, without_uplink
 from .source import ReportSource, nearest_pilot
 
@@ -41,6 +41,7 @@ class Callers(NamedTuple):
 
 
 PERFECT = MethodSettings(name="perfect")
+_LMMSE = MethodSettings(name="lmmse")
 AT_ONCE = TimeOfUse()
 _FIRST_STATE = LoopState()
 _PLAIN_CALLS = Callers()
@@ -58,6 +59,7 @@ class FeedbackLoop:
     codec: "Codec"
     upsampler: "Upsampler | None" = None
     predictor: "Predictor | None" = None
+    ue_filter: "Upsampler | None" = None
     slots: int = 1
     round_trip: int = 0
 
@@ -171,9 +173,9 @@ class FeedbackLoop:
         return self.upsampler(decoded, uplink, noise_var, uplink_noise_var, training=training)
 
     @property
-    def forecast(self) -> Forecast | None:
+    def forecast(self) -> Forecast | Smoothing | None:
         if self.predictor is None:
-            return None
+            return None if self.ue_filter is None else Smoothing(self.ue_filter)
         count = self.slots if self.reports_precoders or self.is_lossless else self.codec.intervals
         return Forecast(self.predictor, interval_times(self.predictor.ahead, count if self.slots > 1 else 1))
 
@@ -234,12 +236,14 @@ class FeedbackLoop:
             raise CsiloopError(
                 "the SSB's estimates are not predicted, so a chain that predicts needs ssb.enabled = false"
             )
+        is_smoothed = system.has_ue_filter and not (predictor or upsampler or built_codec.predicts)
         can_lose_step = built_codec.has_memory and system.feedback.lost_share > 0
         return cls.around(
             system,
             built_codec,
             layer("upsampler", upsampler, 0),
             predictor=layer("predictor", predictor, use.ahead),
+            ue_filter=layer("upsampler", _LMMSE if is_smoothed else None, 0),
             slots=use.slots if predictor or built_codec.predicts else 1,
             round_trip=system.feedback.round_trip(use.slots * system.channel.slot_ms) if can_lose_step else 0,
         )

@@ -11,7 +11,7 @@ import numpy as np
 from .source import ReportSource
 
 if TYPE_CHECKING:
-    from csiloop.components import Predictor
+    from csiloop.components import Predictor, Upsampler
 
 
 @dataclass(frozen=True)
@@ -56,6 +56,17 @@ class Forecast:
         predictor = self.predictor
         later, state = predictor.step(pilots, state, noise_var)
         return np.stack([later if t == predictor.ahead else predictor.at(state, t) for t in self.times], axis=1), state
+
+
+@dataclass(frozen=True)
+class Smoothing:
+    """What stands in a predictor's place at a UE that only removes noise, with a filter across the band."""
+
+    band_filter: "Upsampler"
+
+    def __call__(self, pilots: np.ndarray, state: None, noise_var: np.ndarray) -> tuple[np.ndarray, None]:
+        """[user, rx, port, pilot] -> [user, 1, rx, port, pilot]."""
+        return self.band_filter.grid.measure(self.band_filter.estimate(pilots, None, noise_var))[:, None], None
 
 
 @dataclass(frozen=True)

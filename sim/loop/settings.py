@@ -31,6 +31,9 @@ class FeedbackSettings(Settings):
     scored_at: Annotated[Literal["report", "use"], AnyCase] = "report"
     """GCS, SGCS and spectral efficiency are scored at the snapshot of the CSI-RS, or at those that use the report.
     With `use`, reports follow `link.report_period_ms` and `link.report_delay_ms`."""
+    ue_filter: bool | None = None
+    """Whether the UE smooths its estimates with `lmmse`, in a chain that has no predictor, upsampler or codec that
+    predicts to remove the noise. Left out, it does so in a layout, where most users' SNRs are low."""
     lost_share: float = Field(0, ge=0, le=0.9)
     """The share of reports that never reach the gNB. A user's first report always does."""
     round_trip_ms: float = Field(8, ge=0, le=LONGEST_MS)
@@ -55,6 +58,10 @@ class FeedbackSystem(System):
     """A system, and the subbands on which its UEs report."""
 
     feedback: FeedbackSettings = FeedbackSettings()
+
+    @property
+    def has_ue_filter(self) -> bool:
+        return self.layout.enabled if self.feedback.ue_filter is None else self.feedback.ue_filter
 
 
 class MethodSettings(Settings):

@@ -86,7 +86,7 @@ def _calls(run: LoopRun, snapshots: range, users: int) -> tuple[dict[str, tuple[
         return call
 
     layers = {"predictor": loop.predictor, "encoder": loop.codec, "decoder": loop.codec, "upsampler": loop.upsampler}
-    callers, state = Callers(**{name: noting(name, layer) for name, layer in layers.items()}), LoopState()
+    callers, state = Callers(**{name: noting(name, layer) for name, layer in layers.items() if layer}), LoopState()
     for snapshot in snapshots:
         sounding: Any = _FirstUsers(run.sounding(snapshot), users)
         knowledge, state = loop.step(sounding, state, run=callers)

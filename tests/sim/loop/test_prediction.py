@@ -181,3 +181,12 @@ def test_a_predictor_is_named_checked_and_costed_like_a_codec(small):
     ]:
         with pytest.raises(CsiloopError, match=message):
             run(small({"carrier.resource_blocks": 24}, chain=[chain]))
+
+
+def test_in_a_layout_a_codebook_is_given_smoothed_estimates_unless_something_else_removes_the_noise(small, loop_run):
+    layout = {"channel": {"model": "uma", "users": 8}, "layout": {"enabled": True}, "carrier": {}}
+    chains = [{"codec": "etype2"}, {"name": "raw", "codec": "etype2", "feedback": {"ue_filter": False}}]
+    table = run(small(**layout, chain=chains, metrics=["sgcs"]))
+    assert value(table, "etype2") > value(table, "raw") + 0.02
+    for scenario in (small(chain=chains[:1]), small(**layout), small(**layout, chain=[{"predictor": "ar"}])):
+        assert loop_run(scenario).loop.ue_filter is None
