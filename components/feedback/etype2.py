@@ -27,7 +27,9 @@ class DelayCompression(BeamCombination):
 
     def __init__(self, panel: Panel, layout: CoefficientFormat) -> None:
         search = EType2Search(layout)
-        super().__init__(panel, layout, search, chunk_reports=(128 if layout.intervals == 1 else 48) // layout.rank)
+        # About as many layers as keep the search's arrays in the processor's cache.
+        layers = {1: 128, 2: 64, 4: 48, 8: 32}[layout.intervals]
+        super().__init__(panel, layout, search, chunk_reports=layers // layout.rank)
         self._search_flops = search.flops()
 
     def encoder_flops(self, report: np.ndarray) -> float:

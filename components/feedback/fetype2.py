@@ -103,4 +103,5 @@ class FeType2Format(CoefficientFormat):
         return np.arange(self.delay_count * self.rows).reshape(self.delay_count, self.rows)
 
     def _sends_bitmap(self, count: np.ndarray) -> np.ndarray:
-        return (count < self._cells) | (self.rank > 2)
+        """A full bitmap is left out. Only ranks 1 and 2 may have that many coefficients."""
+        return count < self._cells

@@ -58,7 +58,7 @@ class CoefficientFormat:
                 f"too few for rank {rank}"
             )
         self._count_bits = width_for(min(rank, 2) * layer_limit)
-        self._tones, self._turns = (np.exp(2j * np.pi * np.outer(*[range(n)] * 2) / n) for n in (subbands, intervals))
+        self._tones, self._turns = (np.exp(2j * np.pi * np.indices((n, n)).prod(0) / n) for n in (subbands, intervals))
         self.num_bits = int(self._length(np.arange(rank, self.total_limit + 1)).max())
         self.pmi_bits = self.num_bits - self._count_bits
 

@@ -143,7 +143,7 @@ class EType2Search:
         taps = np.where(is_strongest, 1, taps * (anchor.conj() / (power(anchor) + TINY)))
         reference, amplitudes, bitmap = _quantize_amplitudes(np.abs(taps), is_strongest, is_weaker)
         phases = _quantize_phases(taps, is_strongest)
-        grids = (x.transpose(3, 2, 1, 0) for x in (bitmap, amplitudes * bitmap, phases * bitmap))
+        grids = bitmap.T, (amplitudes * bitmap).T, (phases * bitmap).T
         return EType2Pmi(rotation, beams, window, delays.T, strongest.T, reference.T, *grids, doppler.T)
 
 

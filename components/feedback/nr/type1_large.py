@@ -31,7 +31,7 @@ class ModeA:
         beams = dft_beams(panel.columns, panel.rows, *np.indices(sides).reshape(2, -1))
         self._beams = (beams / np.sqrt(panel.ports)).astype(np.complex64)
         self._powers = BeamPowers(panel, self._beams)
-        across, down, i13, second = np.ix_(*map(range, self.i1_sizes), np.arange(rank) % 2)
+        across, down, i13, second = np.ix_(*(np.arange(size) for size in self.i1_sizes), np.arange(rank) % 2)
         places = across + second * steps[i13, 0], down + second * steps[i13, 1]
         self._layer_beams = np.ravel_multi_index(places, sides, mode="wrap").reshape(-1, rank)  # [i1, layer]
         half_turns = np.array((0, 1) if rank == 2 else (0, 0, 1, 1)[:rank])

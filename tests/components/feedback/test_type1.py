@@ -3,7 +3,7 @@ import pytest
 
 from csiloop.components import CsiloopError, Panel, make_codec
 from csiloop.components.feedback.nr.beams import LARGE_LAYOUTS, LAYOUTS
-from csiloop.components.feedback.nr.type1_codebook import codewords
+from csiloop.components.feedback.nr.type1_codebook import codewords, rates_with
 from csiloop.components.metrics import sgcs
 
 PANEL = Panel(2, 8, 2)
@@ -102,6 +102,12 @@ def test_rank_1_search_is_exhaustive(wideband):
 def mmse_rate(seen):
     errors = np.linalg.inv(np.eye(seen.shape[-1]) + seen.conj().swapaxes(-1, -2) @ seen)
     return -np.log2(np.diagonal(errors, axis1=-1, axis2=-2).real).sum(axis=-1)
+
+
+@pytest.mark.parametrize("layers", [1, 2, 4])
+def test_adding_a_layer_gives_the_rate_of_all_layers(layers):
+    seen = np.random.default_rng(layers).normal(size=(4, layers, 9, 2)) @ [3, 3j]
+    assert np.allclose(rates_with(seen[:, :-1], seen[:, -1]) / np.log(2), mmse_rate(np.moveaxis(seen, -1, 0)))
 
 
 def test_rank_2_search_maximises_the_mmse_rate_on_its_nominal_channel():
