@@ -3,51 +3,44 @@
 import numpy as np
 
 from ..core import flops
-from ..core.geometry import Panel
+from .covariance import both_ways
 from .extrapolator import Extrapolator, Series
+
+# A short history of few entries is fitted with fewer taps, so that each has at least this many samples.
+_SAMPLES_PER_TAP = 8
 
 
 class Autoregression(Extrapolator):
     """Fits one filter of `order` taps, forwards and backwards, to the last `window` estimates."""
 
-    def __init__(
-        self,
-        panel: Panel,
-        frequencies: int,
-        ahead: float = 1,
-        rx_antennas: int | None = None,
-        order: int = 12,
-        window: int = 24,
-    ) -> None:
-        super().__init__(panel, frequencies, ahead, rx_antennas)
-        self.order = self.whole_number("order", order)
-        self.window = self.whole_number("window", window, 2)
+    default_order = 23
 
     def extrapolate(self, series: Series, first: int, periods: int) -> np.ndarray:
-        ages = len(series.gram)
-        order = min(self.order, int(0.7 * ages))
+        ages, entries = len(series.estimates), series.estimates[0].size
+        order = min(self.order, ages * entries // (entries + _SAMPLES_PER_TAP))
         if not order:
-            return np.repeat(series.estimates, periods, axis=0)
-        lags = np.mean([series.gram[n : n + order + 1, n : n + order + 1] for n in range(ages - order)], axis=0)
-        lags = (lags + lags[::-1, ::-1].conj()) / 2
-        # The loading is the sampling error that the noise leaves in the lags.
-        samples = series.estimates[0].size * (ages - order)
-        loading = series.noise_var * np.sqrt(order / samples) + 1e-6
+            return np.repeat(series.estimates[:1], periods, axis=0)
+        stretches = [series.covariance[age : age + order + 1, age : age + order + 1] for age in range(ages - order)]
+        lags = both_ways(np.mean(stretches, axis=0))
+        # The loading is of the size of the sampling error that the noise leaves in the lags.
+        loading = 0.5 * series.noise_var * np.sqrt(order / (entries * len(stretches))) + 1e-6
         precision = np.linalg.inv(lags + loading * np.eye(order + 1))
         taps = _stable(-precision[1:, 0] / precision[0, 0])
-        # Each row of `mixes` makes one period from the estimates. They run from the newest period backwards.
+        # Each row of these matrices makes one period from the estimates, newest first. `filtered` is Wiener's filter.
         mixes = np.eye(order + 1, dtype=complex)
         filtered = mixes - min(series.noise_var, 1 / np.linalg.eigvalsh(precision)[-1]) * precision.T
         rows = [filtered[min(-time, order)] for time in range(first, 1)]
         for time in range(1, first + periods):
             mixes = np.vstack([taps @ mixes[:order], mixes[:order]])
-            rows += [mixes[0]] * (time >= first)
+            if time >= first:
+                rows.append(mixes[0])
         return np.tensordot(np.array(rows[:periods], np.complex64), series.estimates[: order + 1], 1)
 
     def predictor_flops(self, estimate: np.ndarray) -> float:
         """The real operations of one step with a full history."""
-        fitting = flops.inverse(self.order + 1) + 2 * flops.eigh(self.order)
-        return self.forecast_flops(estimate) + fitting + flops.matmul(self._periods, self.order + 1, estimate[0].size)
+        size = min(self.order + 1, self.window)
+        fitting = flops.inverse(size) + 2 * flops.eigh(size)
+        return self.forecast_flops(estimate) + fitting + flops.matmul(self.periods, size, estimate[0].size)
 
 
 def _stable(taps: np.ndarray) -> np.ndarray:

@@ -14,16 +14,19 @@ from ..core.errors import CsiloopError
 from ..core.geometry import Panel
 from ..core.layer import Component
 from ..core.numpy_call import numpy_call
-from .alignment import phase_and_timing, ramp_flops
-from .realignment import residual_ramps
+from .alignment import alignment_flops, phase_and_timing, timing_prior
+from .realignment import realignment_flops, residual_ramps
+
+# A new estimate's magnitudes are matched with those of this many earlier ones.
+_MATCHED_AGES = 3
 
 
 class PredictorState(NamedTuple):
     """What a UE remembers. The first axis of every array is the batch, and no shape changes from step to step.
 
     `history` is complex64 [batch, age, rx, port, pilot]: the newest estimate first, and the others turned to its phase
-    and timing. `noise_var` is [batch, age]. `filled` [batch] says how many of the estimates are real; the rest repeat
-    the oldest. `model` is what `fit` returned.
+    and timing. `noise_var` is [batch, age]. `filled` [batch] says how many estimates there have been, up to the window;
+    the other ages repeat the oldest. `model` is what `fit` returned.
     """
 
     history: np.ndarray
@@ -78,6 +81,8 @@ class Predictor(Component):
         state = self._remember(estimate, np.broadcast_to(variances, len(estimate)), state)
         if len(estimate):
             state = self.fit(state)
+            if not isinstance(state, PredictorState):
+                raise CsiloopError(f"{type(self).__name__}.fit should return state._replace(model=...)")
         return self.at(state, self.ahead), state
 
     def at(self, state: PredictorState, ahead: float) -> np.ndarray:
@@ -110,9 +115,10 @@ class Predictor(Component):
         return keras.KerasTensor((estimates.shape[0], *estimates.shape[2:]), "complex64")
 
     def history_flops(self, estimate: np.ndarray) -> float:
-        """The real operations that align one estimate and turn the history, without the prediction that it meets."""
-        per_entry = 2 * flops.UNIT_NORM + flops.MULTIPLY_ADD + flops.PRODUCT * (self.window - 1)
-        return per_entry * estimate[0].size + ramp_flops(self.frequencies)
+        """The real operations that align one estimate and a full history, without the prediction that it meets."""
+        sizes = estimate.shape[1] * self.panel.polarizations, len(self._beam_matrix), self.frequencies
+        turning = (flops.UNIT_NORM + 2 * flops.PRODUCT) * self.window * estimate[0].size
+        return alignment_flops(*sizes, _MATCHED_AGES) + realignment_flops(*sizes, self.window) + turning
 
     def whole_number(self, name: str, value: Any, least: int = 1) -> int:
         """The value of the option `name`, which is refused unless it is a whole number of at least `least`."""
@@ -135,7 +141,8 @@ class Predictor(Component):
         variances = np.concatenate([noise_var[:, None], state.noise_var[:, :-1]], axis=1)
         after = PredictorState(np.empty_like(state.history), variances, np.minimum(state.filled + 1, self.window))
         after.history[:, 0] = estimate
-        turns = phase_and_timing(estimate, self.at(state, 1))
+        prior = timing_prior(estimate, state.history[:, :_MATCHED_AGES], self._beam_matrix)
+        turns = phase_and_timing(estimate, self.at(state, 1), prior)
         for user, (history, count) in enumerate(zip(after.history, after.filled, strict=True)):
             np.multiply(state.history[user, : count - 1], turns[user], out=history[1:count])
             estimates, noise_var = normalized(after, user)[:2]
@@ -162,11 +169,13 @@ class Predictor(Component):
 
 
 def normalized(state: PredictorState, user: int) -> tuple[np.ndarray, float, float]:
-    """One user's real estimates [age, rx, port, pilot] at a mean power of 1, their noise variance, and the divisor."""
+    """One user's estimates so far [age, rx, port, pilot] at a mean power of 1, their noise variance, and the scale."""
     estimates = state.history[user, : state.filled[user]]
+    # Double precision holds the square of any channel, however weak or strong.
     parts = estimates.reshape(-1).view(np.float32).astype(float)
-    scale = float(np.sqrt(parts @ parts / estimates.size)) or 1.0
-    return estimates * np.float32(1 / scale), min(state.noise_var[user, : len(estimates)].mean() / scale**2, 1e6), scale
+    scale = max(float(np.sqrt(parts @ parts / estimates.size)), 1e-37)
+    noise_var = float(state.noise_var[user, : len(estimates)].mean())
+    return estimates * np.float32(1 / scale), min(noise_var / scale**2, 1e6), scale
 
 
 def checked_ahead(ahead: Any) -> float:

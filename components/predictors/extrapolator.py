@@ -1,13 +1,18 @@
 """What the built-in predictors share: they forecast whole report periods, and interpolate between them."""
 
-import math
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from ..core import flops
+from ..core.errors import CsiloopError
+from ..core.geometry import Panel
 from .base import Predictor, PredictorState, normalized
-from .interpolation import AFTER, BEFORE, doppler_spectrum, interpolation_weights
+from .covariance import covariance
+from .interpolation import BEFORE, TAPS, doppler_spectrum, interpolation_weights
+
+# A state keeps forecasts for times up to this many periods ahead. A later time is forecast when it is asked for.
+_MOST_KEPT = 12
 
 
 class Forecast(NamedTuple):
@@ -18,32 +23,56 @@ class Forecast(NamedTuple):
 
 
 class Series(NamedTuple):
-    """One user's real `estimates` [age, rx, port, pilot], newest first, scaled to a mean power of 1.
+    """One user's `estimates` [age, rx, port, pilot], newest first, scaled to a mean power of 1.
 
-    `gram` [age, age] is the mean of conj(estimates[i])·estimates[j]. `noise_var` is on the same scale.
+    Their `covariance` [age, age] and `noise_var` are on the same scale.
     """
 
     estimates: np.ndarray
-    gram: np.ndarray
+    covariance: np.ndarray
     noise_var: float
 
 
 class Extrapolator(Predictor):
-    """A predictor whose steps forecast the next few whole periods, so that `at` only has to mix them."""
+    """A predictor whose steps forecast the next few whole periods, so that `at` only has to mix them.
+
+    Its filters have up to `order` taps, and are fitted to the last `window` estimates.
+    """
+
+    default_order: ClassVar[int]
+
+    def __init__(
+        self,
+        panel: Panel,
+        frequencies: int,
+        ahead: float = 1,
+        rx_antennas: int | None = None,
+        order: int | None = None,
+        window: int = 24,
+    ) -> None:
+        super().__init__(panel, frequencies, ahead, rx_antennas)
+        self.window = self.whole_number("window", window, 2)
+        self.order = min(self.default_order, window - 1) if order is None else self.whole_number("order", order)
+        if self.order >= window:
+            raise CsiloopError(f"a filter of order {order} needs a window of over {order} estimates, not {window}")
+        # A report is used for about half a period on either side of `ahead`.
+        self.periods = TAPS + min(int(self.ahead + 0.75), _MOST_KEPT)
 
     def extrapolate(self, series: Series, first: int, periods: int) -> np.ndarray:
         """One user's channel at the whole periods from `first` on, without noise: [period, rx, port, pilot].
 
-        Periods up to 0 are those of the estimates. Any before the oldest repeat it.
+        Periods up to 0 are those of the estimates. Any before the oldest are not read.
         """
         raise NotImplementedError
 
     def fit(self, state: PredictorState) -> PredictorState:
-        return state._replace(model=self._forecast(state, -BEFORE, self._periods))
+        return state._replace(model=self._forecast(state, -BEFORE, self.periods))
 
     def predict(self, state: PredictorState, ahead: float) -> np.ndarray:
+        if not isinstance(state.model, Forecast):
+            raise CsiloopError(f"{type(self).__name__} was given the state of another predictor")
         whole, fraction = int(ahead), ahead % 1
-        first, periods = (whole - BEFORE, BEFORE + 1 + AFTER) if fraction else (whole, 1)
+        first, periods = (whole - BEFORE, TAPS) if fraction else (whole, 1)
         channels = state.model.channels[:, first + BEFORE : first + BEFORE + periods]
         if channels.shape[1] < periods:
             channels = self._forecast(state, first, periods).channels
@@ -54,24 +83,17 @@ class Extrapolator(Predictor):
 
     def forecast_flops(self, estimate: np.ndarray) -> float:
         """The real operations of one step with a full history, without those of `extrapolate`."""
-        entries, taps = estimate[0].size, (BEFORE + 1 + AFTER if self.ahead % 1 else 0)
-        scaling = (flops.UNIT_NORM * self.window + 4 * self._periods) * entries
-        return self.history_flops(estimate) + scaling + flops.matmul(self.window**2 + taps, entries, 1)
-
-    @property
-    def _periods(self) -> int:
-        """A report is used at times around `ahead`. The forecast reaches twice as far, unless that is very far."""
-        return BEFORE + 1 + min(max(math.ceil(2 * self.ahead) - 1, 1), 12) + AFTER
+        entries, mixed = estimate[0].size, TAPS if self.ahead % 1 else 0
+        scaling = (flops.UNIT_NORM * self.window + 4 * self.periods) * entries
+        return self.history_flops(estimate) + scaling + flops.matmul(self.window**2 + mixed, entries, 1)
 
     def _forecast(self, state: PredictorState, first: int, periods: int) -> Forecast:
         channels = np.empty((len(state.filled), periods, *state.history.shape[2:]), np.complex64)
         spectra = []
-        for user, count in enumerate(state.filled):
+        for user in range(len(channels)):
             estimates, noise_var, scale = normalized(state, user)
-            flat = estimates.reshape(count, -1)
-            gram = (flat.conj() @ flat.T).astype(np.complex128) / flat.shape[1]
-            series = Series(estimates, gram, noise_var)
+            series = Series(estimates, covariance(estimates.reshape(len(estimates), -1).T), noise_var)
             # A forecast can fade to nothing, which points nowhere. A trace of the newest estimate then remains.
             channels[user] = (self.extrapolate(series, first, periods) + 1e-6 * estimates[0]) * scale
-            spectra.append(doppler_spectrum(gram, series.noise_var))
+            spectra.append(doppler_spectrum(series.covariance, noise_var))
         return Forecast(channels, np.stack(spectra))
