@@ -194,8 +194,11 @@ class ChannelCodec(Codec):
         super().__init__(panel, frequencies, rx_antennas)
         self.rx_antennas = rx_antennas
 
-    def distortion(self, bits: np.ndarray) -> np.ndarray:
-        """The gNB's estimate of the coding error's variance in each entry, [batch]. An upsampler counts it as noise."""
+    def distortion(self, bits: np.ndarray, state: Any = None) -> np.ndarray:
+        """The gNB's estimate of the coding error's variance in each entry, [batch]. An upsampler counts it as noise.
+
+        Only a codec that `predicts` is also given the gNB's state after these bits.
+        """
         return np.zeros(len(bits), np.float32)
 
 

@@ -50,7 +50,7 @@ class CsiNet(BottleneckAutoencoder, ChannelCodec):
         """The report with only the kept taps: the best that any network can deliver."""
         return self.window.restore(self.window.keep(report))
 
-    def distortion(self, bits: np.ndarray) -> np.ndarray:
+    def distortion(self, bits: np.ndarray, state: None = None) -> np.ndarray:
         """The power that the decoded report lacks, which is the error of a decoder trained for least squares."""
         sent = self.mean_sent_power(bits)
         return np.maximum(sent - power(self.decode(bits)).mean(axis=(1, 2, 3), dtype=float), 0.01 * sent)

@@ -122,7 +122,7 @@ class DualNet(Autoencoder, ChannelCodec):
             raise CsiloopError("DualNet was given an empty uplink, or one with NaN or infinite values")
         return super().from_bits(bits, uplink)
 
-    def distortion(self, bits: np.ndarray) -> np.ndarray:
+    def distortion(self, bits: np.ndarray, state: None = None) -> np.ndarray:
         return self.mean_sent_power(bits) * to_numpy(self.network.mean_error) * np.float32(2 / self.compression)
 
     def training_inputs(self, example: Example, rng: np.random.Generator) -> dict[str, np.ndarray]:

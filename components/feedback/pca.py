@@ -176,7 +176,7 @@ class PCAAD(PCA, ChannelCodec):
         """The report with only the kept taps: the best that any number of components can deliver."""
         return self.window.restore(self.window.keep(report)) if self.window else report
 
-    def distortion(self, bits: np.ndarray) -> np.ndarray:
+    def distortion(self, bits: np.ndarray, state: None = None) -> np.ndarray:
         """The error that the UE measured, to within 0.5 dB. `bits` are full reports or updates."""
         lost = decibel_share(unpack(bits[:, GAIN_BITS : self.header_bits], _DISTORTION_BITS)[:, 0])
         return decode_gain(bits[:, :GAIN_BITS]) ** 2 * lost

@@ -38,10 +38,14 @@ class Encoder:
 
 
 class Held(NamedTuple):
-    """The gNB's `values` [user, interval, stream, port, frequency], and the `present` channel if the codec predicts."""
+    """The gNB's `values` [user, interval, stream, port, frequency].
+
+    A codec that predicts also has the `present` channel and its `distortion` [user], which both need its state.
+    """
 
     values: np.ndarray
-    present: np.ndarray | None
+    present: np.ndarray | None = None
+    distortion: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
@@ -62,9 +66,9 @@ class Decoder:
             after = by_user(used, after, missed)
             values = by_user(used, values, coasted) if codec.predicts else values
         if not codec.predicts:
-            return Held(split_intervals(values, codec.intervals), None), after
+            return Held(split_intervals(values, codec.intervals)), after
         present, *later = (values if time == codec.ahead else codec.at(after, time) for time in (0, *self.times))
-        return Held(np.stack(later, axis=1), present), after
+        return Held(np.stack(later, axis=1), present, codec.distortion(payload, after)), after
 
 
 def join_intervals(values: np.ndarray) -> np.ndarray:

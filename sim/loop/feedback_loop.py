@@ -131,13 +131,13 @@ class FeedbackLoop:
     ) -> tuple[Decoded, Any]:
         """At the gNB: the decoded report, and the decoder's next state. `uplink` is [user, 1 or rx, port, srs tone]."""
         codec: Any = self.codec
-        held, noise_var = Held(report.payload, None), np.zeros(len(report.bits), np.float32)
+        held, noise_var = Held(report.payload), np.zeros(len(report.bits), np.float32)
         if not self.is_lossless:
             held, state = run.decoder(self.decoder, report.payload, state, used, uplink if codec.needs_uplink else None)
         if report.noise_code is not None:
-            noise_var = decode_noise_var(report.noise_code) + (
-                0 if self.is_lossless else codec.distortion(report.payload)
-            )
+            noise_var = decode_noise_var(report.noise_code)
+            if not self.is_lossless:
+                noise_var = noise_var + (held.distortion if codec.predicts else codec.distortion(report.payload))
         return Decoded(held.values, noise_var, report.ssb, held.present), state
 
     def hold(self, decoded: Decoded, last: Decoded | None, used: np.ndarray) -> Decoded:

@@ -79,18 +79,21 @@ class LoopRun:
         sounded = self._of_system.get((snapshot, self.system.csi_rs.impairments))
         return (sounded or sound(self.channels, self.system, snapshot)).truth
 
+    def loop_for(self, use: TimeOfUse, rank: int | None = None) -> FeedbackLoop:
+        """The chain's loop for reports with this time of use."""
+        rank = rank or self._rank
+        return _remembered(self._of_chain, (rank, use), partial(self._build, rank, use=use))
+
     def reports(self, snapshots: range, rank: int | None = None, use: TimeOfUse = AT_ONCE) -> list[Knowledge]:
         """What the gNB knows after each report, when the users report at these snapshots and no others."""
         if self.genie:
             return [_genie(self.sounding(snapshot).truth) for snapshot in snapshots]
-        loop = _remembered(self._of_chain, (rank or self._rank, use), partial(self._build, use=use), rank or self._rank)
+        loop = self.loop_for(use, rank)
         return _remembered(self._of_chain, (loop, snapshots), self._step_through, loop, snapshots)
 
     def estimates(self, snapshots: range, use: TimeOfUse = AT_ONCE) -> list[np.ndarray]:
         """What the UE gives its codec at each of those reports, [user, time, rx, port, pilot]."""
-        return _remembered(
-            self._of_chain, (snapshots, use), self._predicted, self._build(self._rank, use=use), snapshots
-        )
+        return _remembered(self._of_chain, (snapshots, use), self._predicted, self.loop_for(use), snapshots)
 
     def once(self, function: Callable[..., T], *settings: Hashable) -> T:
         """`function(self, *settings)`, computed once for this chain, whatever the link that it feeds."""

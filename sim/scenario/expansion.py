@@ -22,6 +22,7 @@ from .schema import ChainSettings, ScenarioTables
 from .sweeps import points
 
 _NO_PHASE = "reports precoders, which have no phase across subbands"
+_MIXED = "with a rank reports mixes of the UE's antennas, which change from pilot to pilot"
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,12 +54,15 @@ class ChainPoint:
         if reason := self.setup.file_refusal(reports, self.setup.upsampler is not None):
             raise CsiloopError(reason)
         wanted = self.metrics or DEFAULT_METRICS
-        applies = {name for name in wanted if reports == "channel" or not metric_named(name).needs_channel}
-        if reports == "precoders" and self.setup.codec:
+        codec, reason = self.setup.codec, _NO_PHASE if reports == "precoders" else None
+        if not reason and _sent_rank(self.setup):
+            reason = _MIXED
+        applies = {name for name in wanted if not (reason and metric_named(name).needs_channel)}
+        if reason and codec:
             if self.setup.upsampler:
-                raise CsiloopError(f"{self.setup.codec.label} {_NO_PHASE}, so they cannot be upsampled in delay")
+                raise CsiloopError(f"{codec.label} {reason}, so they cannot be upsampled in delay")
             for name in set(self.metrics or ()) - applies:
-                raise CsiloopError(f"{self.setup.codec.label} {_NO_PHASE}, so it has no {name}; change its metrics")
+                raise CsiloopError(f"{codec.label} {reason}, so it has no {name}; change its metrics")
         return tuple(name for name in self.measurable if name in applies)
 
 
@@ -188,6 +192,13 @@ def _check(point: ChainPoint) -> None:
     most = min(setup.ue.antennas, setup.gnb.panel.ports)
     if setup.link.rank > most:
         raise CsiloopError(f"link.rank = {setup.link.rank} needs as many UE antennas and gNB ports, not {most}")
+    if isinstance(sent := _sent_rank(setup), int) and sent < setup.link.rank:
+        raise CsiloopError(f"link.rank = {setup.link.rank} needs a codec.rank of as many, not {sent}")
+
+
+def _sent_rank(setup: Setup) -> Any:
+    """How many mixes of the UE's antennas a built-in channel codec is limited to, if it is."""
+    return setup.codec.options.get("rank") if setup.codec and built_in("codec", setup.codec.name) else None
 
 
 def _with_measurable_metrics(point: ChainPoint, misfits: Misfits) -> ChainPoint | None:

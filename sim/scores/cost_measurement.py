@@ -39,7 +39,11 @@ class Stage:
 
 def flops(stage: Stage, users: int, run: LoopRun) -> float:
     """The real operations of one report. A formula that depends on the data gives its mean over the first `users`."""
-    declared = _declared(stage.layer, f"{stage.name}_flops", stage.first_users(users)[0])
+    data, state, *rest = stage.first_users(users)
+    inputs = [data]
+    if getattr(stage.layer, "predicts", False):
+        inputs += [state and state.codec, rest[0]] if stage.name == "encoder" else [state]
+    declared = _declared(stage.layer, f"{stage.name}_flops", *inputs)
     return _graph(stage, run).flops if declared is None else declared
 
 
@@ -74,7 +78,7 @@ def cpu_ms(stage: Stage) -> float:
     return 1e3 * min(seconds(count) for _ in range(_TIMINGS)) / count
 
 
-def _declared(layer: Any, name: str, *inputs: np.ndarray) -> float | None:
+def _declared(layer: Any, name: str, *inputs: Any) -> float | None:
     """The cost that the layer's class declares, if any. A user's class inherits none, since it may do other work."""
     if not (hasattr(layer, name) if _is_built_in(type(layer)) else name in vars(type(layer))):
         return None

@@ -8,7 +8,9 @@ import numpy as np
 
 from ..loop.feedback_loop import Callers
 from ..loop.messages import LoopState
+from ..loop.prediction import TimeOfUse
 from ..loop.run import LoopRun
+from .accuracy import PerReport
 from .base import LastReportScore, Samples, Unknown, UnknownCostError
 from .setup import Setup
 
@@ -34,12 +36,14 @@ class Cost(LastReportScore):
     """
 
     first: int
+    use: TimeOfUse
 
     first_block_only = True
 
     @classmethod
     def of(cls, setup: Setup) -> Self:
-        return cls(setup.scored_snapshots[-1:], setup.report_snapshots.start)
+        snapshots, first, use = PerReport.timing(setup)
+        return cls(snapshots[-1:], first, use)
 
     def measure(self, run: LoopRun, metrics: set[str]) -> dict[str, Samples]:
         from .cost_measurement import Stage, cpu_ms, flops, parameters
@@ -48,8 +52,8 @@ class Cost(LastReportScore):
         if run.genie:
             return costs
         is_timed = any(metric.endswith("_ms") for metric in metrics)
-        snapshots = range(self.first, self.snapshots.stop) if run.loop.has_memory else self.snapshots
-        calls, state = _calls(run, snapshots, len(run.channels) if is_timed else _USERS_COUNTED)
+        snapshots = range(self.first, self.snapshots.stop, self.use.slots) if run.loop.has_memory else self.snapshots
+        calls, state = _calls(run, self.use, snapshots, len(run.channels) if is_timed else _USERS_COUNTED)
         users = len(state.held.values)
         costs["ue_state_bytes"] = _bytes((state.predictor, state.ue and state.ue.codec)) / users
         costs["gnb_state_bytes"] = _bytes(state.gnb) / users
@@ -74,9 +78,11 @@ class Cost(LastReportScore):
         return costs
 
 
-def _calls(run: LoopRun, snapshots: range, users: int) -> tuple[dict[str, tuple[Any, Callable[..., Any], Any]], Any]:
+def _calls(
+    run: LoopRun, use: TimeOfUse, snapshots: range, users: int
+) -> tuple[dict[str, tuple[Any, Callable[..., Any], Any]], Any]:
     """Runs the loop on the first users. Returns each stage's last layer, callable and inputs, and the loop's state."""
-    loop, calls = run.loop, {}
+    loop, calls = run.loop_for(use), {}
 
     def noting(name: str, layer: Any) -> Callable[..., Any]:
         def call(method: Callable[..., Any], *inputs: Any) -> Any:

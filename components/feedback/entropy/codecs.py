@@ -251,7 +251,7 @@ class EntropyAD(EntropyCodec, ChannelCodec):
     def from_bits(self, bits: np.ndarray, uplink: np.ndarray | None) -> np.ndarray:
         return self._read(bits) * decode_gain(bits[:, :GAIN_BITS])[:, None, None, None]
 
-    def distortion(self, bits: np.ndarray) -> np.ndarray:
+    def distortion(self, bits: np.ndarray, state: None = None) -> np.ndarray:
         error = unpack(bits[:, GAIN_BITS : self.side_bits], _ERROR_BITS)[:, 0]
         return (decode_gain(bits[:, :GAIN_BITS]) ** 2 * np.exp2(error / 8 + _LEAST_ERROR_OCTAVE)).astype(np.float32)
 

@@ -9,6 +9,7 @@ from csiloop.sim import run
 from csiloop.sim.link.timeline import Timeline
 from csiloop.sim.loop.prediction import IntervalPrecoders, TimeOfUse, interval_times
 from csiloop.sim.loop.source import ReportSource
+from csiloop.sim.scenario.expansion import expand
 from csiloop.sim.scores import link_inputs
 
 USE = TimeOfUse(delay=4, slots=5)
@@ -190,3 +191,11 @@ def test_in_a_layout_a_codebook_is_given_smoothed_estimates_unless_something_els
     assert value(table, "etype2") > value(table, "raw") + 0.02
     for scenario in (small(chain=chains[:1]), small(**layout), small(**layout, chain=[{"predictor": "ar"}])):
         assert loop_run(scenario).loop.ue_filter is None
+
+
+def test_a_report_of_mixed_antennas_has_no_nmse_and_needs_the_links_rank(small):
+    mixed = {"ue": {"antennas": 2}, "chain": [{"codec": {"name": "entropy-track", "rank": 1}}]}
+    for keys, message in [({"metrics": ["nmse_db"]}, "no nmse_db"), ({"link": {"rank": 2}}, "codec.rank of as many")]:
+        with pytest.raises(CsiloopError, match=message):
+            expand(small(**mixed, **keys))
+    assert "nmse_db" not in expand(small(**mixed))[0][0].scored("channel")
