@@ -22,7 +22,6 @@ _KEY_LABELS = {
     "metric": "",
     "link.snr_db": "SNR (dB)",
     "link.users": "Co-scheduled users",
-    "link.rank": "Rank limit",
     "link.prg": "PRG (RB)",
     "csi_rs.snr_db": "CSI-RS SNR (dB)",
     "csi_rs.step": "Pilot spacing $D$",

@@ -122,11 +122,8 @@ def _without_repeats(
     for key in [key for key in swept if key not in (*placed, *axes) and frame[key].nunique() > 1]:
         others = ["chain", "metric", "group", "x_key", *(other for other in swept if other != key)]
         at_others = frame.groupby(others, dropna=False, sort=False)["result"]
-        by_chain = [frame["chain"], frame["metric"]]
-        results, points = (
-            at_others.transform(count).groupby(by_chain).transform("max") for count in ("nunique", "size")
-        )
-        ignores_key = (results == 1) & (points > 1)
+        is_constant = (at_others.transform("nunique") == 1) & (at_others.transform("size") == frame[key].nunique())
+        ignores_key = is_constant.groupby([frame["chain"], frame["metric"]]).transform("all")
         frame = frame.assign(**{key: frame[key].mask(ignores_key)}).drop_duplicates([*others, key])
     return frame
 

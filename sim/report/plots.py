@@ -87,11 +87,11 @@ class _Chart:
         by_metric = len(figure.metric) > 1 and "metric" in (layout.columns, layout.rows) and figure.kind != "cdf"
         sharing: Any = "all" if not by_metric else "row" if layout.rows == "metric" else "none"
         axes = canvas.subplots(rows, columns, sharey=sharing, squeeze=False).ravel()
-        # A panel that would only repeat the bars of another is left out.
+        # A panel that is empty, or would only repeat the bars of another, is left out.
         shown = {
             index: panel
             for index, panel in enumerate(self.panels)
-            if figure.kind != "bars" or not panel[1]["is_repeat"].all()
+            if not (panel[1]["is_repeat"] & (figure.kind == "bars")).all()
         }
         handles: curves.Handles = {}
         for index, ax in enumerate(axes):

@@ -1,6 +1,7 @@
 """Results as a readable table, for the terminal, the report and LaTeX."""
 
 import math
+import re
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,9 @@ from ..runner.results import Results
 from ..scores.catalog import in_decibels, metric_named, qualified
 
 Rows = list[list[str]]
+
+# A metric's axis of up to this many places, such as the layers, goes across the table. A longer one goes down it.
+_MOST_SIDE_BY_SIDE = 4
 
 
 def values_table(results: Results, group: str = "all") -> Rows:
@@ -49,6 +53,13 @@ def as_gains(differences: pd.DataFrame) -> pd.DataFrame:
 
 def summarize(table: pd.DataFrame, keys: list[str], signed: bool = False) -> Rows:
     """A header, then a row for each chain and point, with each value and its interval under its `heading`."""
+    for axis in {metric_named(name).axis for name in table["metric"].unique()} - {None}:
+        if table[axis].max() <= _MOST_SIDE_BY_SIDE:
+            places = table[axis].map(f", {axis} {{:.0f}}".format, na_action="ignore").fillna("")
+            named = [
+                re.sub(r"(?= \(|$)", place, name, count=1) for name, place in zip(table["heading"], places, strict=True)
+            ]
+            table = table.assign(heading=named).drop(columns=[axis])
     keys = [key for key in keys if key in table and table[key].notna().any()]
     order = list(table["metric"].unique())
     columns = sorted(

@@ -1,15 +1,19 @@
-"""How often csiloop's 95 % intervals hold the true mean: `python tests/benchmarks/intervals.py [CACHE.npz]`.
+"""How often the 95 % intervals hold the truth: `python tests/benchmarks/intervals.py [--percentiles] [CACHE.npz]`.
 
-Each study runs once on many users, whose mean is taken as the truth. A "seed" then draws a few of its groups at random.
+Each study runs once on many users, whose mean or percentile is taken as the truth. A "seed" then draws a few of its
+groups at random.
 """
 
-import sys
+import argparse
+import functools
 from pathlib import Path
 from unittest import mock
 
 import numpy as np
 
-from csiloop.sim import run
+from csiloop.sim import run, run_study
+from csiloop.sim.runner.equal_bits import on_curve
+from csiloop.sim.runner.percentiles import UserValues
 from csiloop.sim.runner.statistics import Tally
 
 SMALL = {"carrier": {"resource_blocks": 24}, "gnb": {"rows": 1, "columns": 8}}
@@ -58,9 +62,22 @@ STUDIES = [
     },
 ]
 
+# The first chain is the baseline. Where it is swept, the second is compared at equal bits.
+PERCENTILE_STUDIES = [
+    STUDIES[1],
+    SMALL
+    | {
+        "metrics": ["sgcs", "user_throughput_mbps"],
+        "channel": {"users": 2000, "slots": 32},
+        "layout": {"enabled": True},
+        "link": {"users": 4, "precoder": "slnr", "report_period_ms": 1},
+        "chain": [{"codec": "etype2", "sweep": {"codec.combination": [3, 6]}}, {"codec": "type2"}],
+    },
+]
 
 SEEDS = 1000
 USERS = (8, 20, 40, 100, 200, 1000)
+PERCENTILE_USERS = (40, 100, 200, 400)
 
 
 def simulate(number, study):
@@ -91,39 +108,111 @@ def estimates(metric, group, baseline, other, stop=False):
     return *(tally.estimate(**kind) for tally in tallies), *tallies[1].versus(tallies[0], **kind)
 
 
-def coverage(metric, group, chains, users):
-    """For both chains, their difference and their gain in per cent: the shares of seeds that cover, and are empty."""
-    truths, rng = estimates(metric, group, *chains), np.random.default_rng(users)
-    covered, given = np.zeros((2, 4))
+def coverage(estimate, group, population, users):
+    """For each of the estimates that `estimate(chosen users)` gives: the shares of seeds that cover, and are empty."""
+    truths, rng = estimate(None), np.random.default_rng(users)
+    covered, given = np.zeros((2, len(truths)))
     for _ in range(SEEDS):
-        drawn = np.add.outer(group * rng.integers(chains[0].shape[1] // group, size=users // group), range(group))
-        sample = estimates(metric, group, *(samples[:, drawn.ravel()] for samples in chains), stop=metric == "bler")
-        for index, (truth, estimate) in enumerate(zip(truths, sample, strict=True)):
-            covered[index] += estimate.low[0, 0] <= truth.value[0, 0] <= estimate.high[0, 0]
-            given[index] += np.isfinite(estimate.high[0, 0] - estimate.low[0, 0])
+        drawn = np.add.outer(group * rng.integers(population // group, size=users // group), range(group)).ravel()
+        for index, (truth, sample) in enumerate(zip(truths, estimate(drawn), strict=True)):
+            covered[index] += sample.low[0, 0] <= truth.value[0, 0] <= sample.high[0, 0]
+            given[index] += np.isfinite(sample.high[0, 0] - sample.low[0, 0])
     return covered / np.maximum(given, 1), 1 - given / SEEDS
+
+
+def simulate_users(number, study):
+    """Each metric's linear values [point, user], with the other chain last, and the bits of the points."""
+    results, _ = run_study(study)
+    for metric in study["metrics"]:
+        bits = results.table.query("metric == @metric and group == 'all'").bits.to_numpy()
+        values = results.users.query("metric == @metric").value.to_numpy().reshape(len(bits), -1)
+        yield f"{number}|{metric}", 10 ** (values / 10) if metric.endswith("_db") else values
+        yield f"{number}|{metric}|bits", bits
+
+
+def user_estimates(metric, group, values, bits, percent, drawn):
+    """The last chain's percentile, or its mean if `percent` is None; its difference from the baseline; and its gain."""
+    decibels, values = metric.endswith("_db"), values if drawn is None else values[:, drawn]
+    *theirs, ours = kept = [UserValues(group, decibels, 10**7) if percent else Tally(group) for _ in values]
+    for chain, row in zip(kept, values, strict=True):
+        chain.add(np.array([row, np.ones_like(row)])[..., None], np.zeros(len(row), int))
+    weights = np.zeros((len(theirs), 4, 1))
+    merits = np.percentile(values[:-1], percent, axis=1) if percent else values[:-1].mean(axis=1)
+    weights[:, 0, 0] = on_curve(bits[-1], bits[:-1], merits, decibels) if len(theirs) > 1 else 1
+    if percent:
+        return ours.percentile(percent), *ours.versus(theirs, weights, percent)
+    return ours.estimate(decibels), *ours.versus(*theirs, weights=weights, decibels=decibels)
 
 
 def cell(covered, empty):
     return "empty" if empty > 0.95 else f"{100 * covered:.1f}" + f" ({100 * empty:.0f} % empty)" * int(empty > 0.05)
 
 
-if __name__ == "__main__":
-    cache = Path(sys.argv[1]) if sys.argv[1:] else None
-    if cache and cache.exists():
-        results = dict(np.load(cache))
-    else:
-        results = {name: values for number, study in enumerate(STUDIES) for name, values in simulate(number, study)}
-        if cache:
-            np.savez(cache, **results)
+def print_rows(name, labels, estimate, group, population, sizes):
+    columns = [coverage(estimate, group, population, users) for users in sizes]
+    for index, label in enumerate(labels):
+        print(
+            f"| {name} | {label} |",
+            *(f"{cell(covered[index], empty[index])} |" for covered, empty in columns),
+            flush=True,
+        )
+
+
+def group_of(study, metric):
+    return 1 if metric.startswith(("nmse", "sgcs")) else study.get("link", {}).get("users", 1)
+
+
+def comparisons(metric):
+    return ["difference", "per cent"][: 1 if metric.endswith("_db") else 2]
+
+
+def print_means(results):
     pairs = {}
     for name, samples in results.items():
         *point, chain = name.split("|")
         pairs.setdefault(tuple(point), {})[chain] = samples
     print("| Study, metric | Of |", *(f"{users} users |" for users in USERS))
     for (number, metric, snr_db), chains in pairs.items():
-        group = 1 if metric.startswith(("nmse", "sgcs")) else STUDIES[int(number)].get("link", {}).get("users", 1)
-        columns = [coverage(metric, group, list(chains.values()), users) for users in USERS]
-        for index, label in enumerate([*chains, "difference", "per cent"][: 3 if metric.endswith("_db") else 4]):
-            cells = (f"{cell(covered[index], empty[index])} |" for covered, empty in columns)
-            print(f"| {number} {metric} {snr_db} | {label} |", *cells, flush=True)
+        group, both = group_of(STUDIES[int(number)], metric), list(chains.values())
+
+        def estimate(drawn, metric=metric, group=group, both=both):
+            if drawn is None:
+                return estimates(metric, group, *both)
+            return estimates(metric, group, *(samples[:, drawn] for samples in both), stop=metric == "bler")
+
+        labels = [*chains, *comparisons(metric)]
+        print_rows(f"{number} {metric} {snr_db}", labels, estimate, group, both[0].shape[1], USERS)
+
+
+def print_percentiles(results):
+    print("| Study, metric, percentile | Of |", *(f"{users} users |" for users in PERCENTILE_USERS))
+    for number, study in enumerate(PERCENTILE_STUDIES):
+        for metric in study["metrics"]:
+            values, bits, group = (
+                results[f"{number}|{metric}"],
+                results[f"{number}|{metric}|bits"],
+                group_of(study, metric),
+            )
+            for percent in (50, 95 if metric.endswith("_db") else 5, *[None] * (len(bits) > 2)):
+                estimate = functools.partial(user_estimates, metric, group, values, bits, percent)
+                name, labels = f"{number} {metric} {percent or 'mean'}", ["chain", *comparisons(metric)]
+                print_rows(name, labels, estimate, group, values.shape[1], PERCENTILE_USERS)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--percentiles", action="store_true")
+    parser.add_argument("cache", type=Path, nargs="?")
+    given = parser.parse_args()
+    studies, run_one, show = (
+        (PERCENTILE_STUDIES, simulate_users, print_percentiles)
+        if given.percentiles
+        else (STUDIES, simulate, print_means)
+    )
+    if given.cache and given.cache.exists():
+        results = dict(np.load(given.cache))
+    else:
+        results = {name: values for number, study in enumerate(studies) for name, values in run_one(number, study)}
+        if given.cache:
+            np.savez(given.cache, **results)
+    show(results)

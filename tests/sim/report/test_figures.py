@@ -89,6 +89,13 @@ def test_a_result_has_one_bar():
         assert REPEAT in texts(canvas)
 
 
+def test_a_result_is_not_shown_at_a_point_that_lacks_it():
+    sweep = {"link.snr_db": [0, 10], "csi_rs.snr_db": [0, 10]}
+    results = results_of([{"name": "a"}], {"x": "bits"}, sweep=sweep)
+    results = replace(results, table=results.table[:3])
+    assert [len(ax.lines) for ax in drawn(results).axes] == [1, 1, 1]
+
+
 @pytest.mark.parametrize(
     ("bits", "stated"),
     [

@@ -29,6 +29,13 @@ def test_a_mean_in_decibels_has_its_median_beside_it_and_gains_name_the_baseline
     assert float(lmmse[4]) == pytest.approx(pick(results.differences, "sgcs").percent, rel=0.01)
 
 
+def test_layers_stand_side_by_side(small):
+    results, _ = run_study(small({"ue.antennas": 2}, metrics=["sgcs_layer", "gcs"], sweep={"link.rank": [1, 2]}))
+    header, one, two = values_table(results)
+    assert header == ["Chain", "link.rank", "Bits", "SGCS, layer 1", "SGCS, layer 2", "GCS"]
+    assert one[4] == "" and all(two)
+
+
 def test_users_text_stays_text_in_latex():
     lines = latex_table(ROWS).decode("ascii").splitlines()
     assert lines[:2] == [r"\begin{tabular}{llrrr}", r"\toprule"] and lines[-2:] == [r"\bottomrule", r"\end{tabular}"]
