@@ -14,6 +14,7 @@ FEW_BEYOND_NOTE = (
     f"{FEWEST_UNITS} groups, and a 5th percentile 72, or more where the users of a group fare alike."
 )
 _RESAMPLINGS = 2000
+_MOST_PIECES = 256
 
 
 class UserValues:
@@ -36,12 +37,14 @@ class UserValues:
             self._values.append(10 * np.log10(values) if self._decibels else values)
         self._classes.append(classes[: self._room])
         self._room -= len(values)
+        # An array for each small block would take more memory than its values.
+        if len(self._values) > _MOST_PIECES:
+            self._join()
 
     @property
     def values(self) -> np.ndarray:
         """[user, axis]. NaN for a user without trials, such as the BLER of one who was never served."""
-        if len(self._values) > 1:
-            self._values, self._classes = [np.concatenate(self._values)], [np.concatenate(self._classes)]
+        self._join()
         return self._values[0]
 
     @property
@@ -81,6 +84,10 @@ class UserValues:
             return np.array([[*_ends(changes), too_few] for changes in (ours - theirs, gain)])
 
         return self._by_cell(lambda cell: compared(cell)[0]), self._by_cell(lambda cell: compared(cell)[1])
+
+    def _join(self) -> None:
+        if len(self._values) > 1:
+            self._values, self._classes = [np.concatenate(self._values)], [np.concatenate(self._classes)]
 
     def _by_cell(self, estimate: Callable[[tuple[int, int]], Sequence[float] | np.ndarray]) -> Estimate:
         shape = (1 + len(CLASS_NAMES), self.values.shape[1])
