@@ -37,7 +37,7 @@ class BitsShown:
         frame = frame[is_sent & frame["bits"].notna()]
         if frame.empty:
             return cls({})
-        spans = frame.groupby("series")["bits"].agg(["min", "max"])
+        spans = frame.groupby("Series")["bits"].agg(["min", "max"])
         entries = {str(series): _bits_text(least, most) for series, least, most in spans.itertuples()}
         varies = (spans["max"] > 1.1 * spans["min"]) & (spans["min"] < _MANY_BITS)
         if len(set(entries.values())) == 1 and not varies.any():
@@ -48,24 +48,24 @@ class BitsShown:
 
 
 def side_by_side(frame: pd.DataFrame, order: list[str]) -> pd.DataFrame:
-    """Moves the bars at each x next to each other, in the legend's `order`, and gives them a `width`."""
-    at_x = frame["series"].map(order.index).groupby(frame["x"])
+    """Moves the bars at each x next to each other, in the legend's `order`, and gives them a `Width`."""
+    at_x = frame["Series"].map(order.index).groupby(frame["X"])
     lanes = at_x.transform("size")
     width = 0.82 / (lanes.max() if lanes.notna().any() else 1)
-    return frame.assign(x=frame["x"] + (at_x.rank(method="first") - (lanes + 1) / 2) * width, width=width)
+    return frame.assign(X=frame["X"] + (at_x.rank(method="first") - (lanes + 1) / 2) * width, Width=width)
 
 
 def bars(ax: Axes, frame: pd.DataFrame, styles: dict[str, Style], bar_pt: float, with_bits: bool) -> Handles:
     """A result that has had its bar gets only a line at its height. `bar_pt` is about how wide a bar comes out."""
     handles: Handles = {}
-    new, repeats = frame[~frame["is_repeat"]], frame[frame["is_repeat"]]
-    for series, points in new.groupby("series", sort=False):
-        handles[str(series)] = ax.bar(points["x"], points["value"], points["width"], **styles[str(series)].bar)
+    new, repeats = frame[~frame["Is_repeat"]], frame[frame["Is_repeat"]]
+    for series, points in new.groupby("Series", sort=False):
+        handles[str(series)] = ax.bar(points["X"], points["value"], points["Width"], **styles[str(series)].bar)
     if len(repeats):
-        half, colours = repeats["width"] / 2, [styles[series].line["color"] for series in repeats["series"]]
-        ax.hlines(repeats["value"], repeats["x"] - half, repeats["x"] + half, colours, linewidth=1.5)
+        half, colours = repeats["Width"] / 2, [styles[series].line["color"] for series in repeats["Series"]]
+        ax.hlines(repeats["value"], repeats["X"] - half, repeats["X"] + half, colours, linewidth=1.5)
         handles[REPEAT] = ax.plot([], [], color="black", marker="_", markersize=8, markeredgewidth=1.5, ls="")[0]
-    x, value, low, high = new[["x", "value", "ci_low", "ci_high"]].to_numpy(float).T
+    x, value, low, high = new[["X", "value", "ci_low", "ci_high"]].to_numpy(float).T
     known = np.isfinite(low) & np.isfinite(high)
     ax.vlines(x[known], low[known], high[known], color="black", linewidth=0.6)
     is_labelled, is_narrow = len(frame) <= _MOST_LABELLED and bar_pt > _SMALL_PT, bar_pt < 3.2 * _SMALL_PT
@@ -75,7 +75,7 @@ def bars(ax: Axes, frame: pd.DataFrame, styles: dict[str, Style], bar_pt: float,
             _write(ax, _short_number(height), place, tip, ax.transData, height < 0, is_narrow)
     if with_bits:
         is_tall = bar_pt < 4.8 * _SMALL_PT
-        for place, bits in frame[["x", "bits"]].dropna().to_numpy(float):
+        for place, bits in frame[["X", "bits"]].dropna().to_numpy(float):
             _write(ax, _bits_text(bits, bits), place, 0, ax.get_xaxis_transform(), True, is_tall)
         ax.tick_params(axis="x", length=0, pad=(5.4 if is_tall else 2) * _SMALL_PT)
     ax.grid(axis="x", visible=False)

@@ -36,9 +36,9 @@ def number_line(ax: Axes, x: pd.Series, is_whole: bool, logarithmic: bool) -> No
 def lines(ax: Axes, frame: pd.DataFrame, styles: dict[str, Style]) -> Handles:
     """Curves with their intervals as a band, which has a gap where an interval is empty."""
     handles = {}
-    for series, points in frame.groupby("series", sort=False):
+    for series, points in frame.groupby("Series", sort=False):
         look = styles[str(series)].line
-        x, low, high = points[["x", "ci_low", "ci_high"]].to_numpy(float).T
+        x, low, high = points[["X", "ci_low", "ci_high"]].to_numpy(float).T
         known = np.pad(np.isfinite(low) & np.isfinite(high), 1)
         alone = known[1:-1] & ~known[:-2] & ~known[2:]
         if (known[1:-1] & ~alone).any():
@@ -53,29 +53,29 @@ def cdfs(ax: Axes, frame: pd.DataFrame, styles: dict[str, Style]) -> Handles:
     """The share of users at or below each value. Markers stand at five shares, which differ a little by series."""
     handles = {}
     for offset, row in zip(np.linspace(0, 0.2, len(frame) + 2)[1:], frame.to_dict("records"), strict=False):
-        count = len(row["ordered"])
+        count = len(row["Ordered"])
         ranks = np.unique(np.linspace(0, count - 1, _MOST_STEPS).round().astype(int))
-        x, shares = row["ordered"][[0, *ranks]], np.append(0, ranks + 1) / count
+        x, shares = row["Ordered"][[0, *ranks]], np.append(0, ranks + 1) / count
         marked = np.searchsorted(shares, offset + np.arange(5) / 5).tolist()
-        look = styles[row["series"]].line
-        handles[row["series"]] = ax.plot(x, shares, drawstyle="steps-post", markevery=marked, **look)[0]
+        look = styles[row["Series"]].line
+        handles[row["Series"]] = ax.plot(x, shares, drawstyle="steps-post", markevery=marked, **look)[0]
     return handles
 
 
 def levels(ax: Axes, frame: pd.DataFrame, styles: dict[str, Style]) -> Handles:
     """A line across the panel for each series without an x, such as a genie on an axis of bits."""
-    rows = frame.drop_duplicates("series").to_dict("records")
-    return {row["series"]: ax.axhline(row["value"], **styles[row["series"]].level) for row in rows}
+    rows = frame.drop_duplicates("Series").to_dict("records")
+    return {row["Series"]: ax.axhline(row["value"], **styles[row["Series"]].level) for row in rows}
 
 
 def upper_bounds(ax: Axes, frame: pd.DataFrame, styles: dict[str, Style]) -> Handles:
     """An arrow down from the upper end of each interval, with a key that says so."""
     handles: Handles = {}
-    series = frame.groupby("series", sort=False)
+    series = frame.groupby("Series", sort=False)
     # Series often have the same bound, so their arrows stand a little apart.
     for shift, (label, points) in zip(np.linspace(-4, 4, len(series) + 2)[1:-1], series, strict=True):
         look: dict[str, Any] = _BOUND | {"marker": np.add(ARROW, (shift, 0)), "color": styles[str(label)].line["color"]}
-        handles[str(label)] = ax.plot(points["x"].astype(float), points["ci_high"], **look)[0]
+        handles[str(label)] = ax.plot(points["X"].astype(float), points["ci_high"], **look)[0]
     if handles:
         key = Line2D([], [], color="black", **_BOUND)
         ax.add_artist(Legend(ax, [key], ["Zero: 95 % upper bound"], loc="best", borderpad=1.2, frameon=True))

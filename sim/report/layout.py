@@ -18,10 +18,11 @@ from .summary import as_gains
 
 @dataclass(frozen=True, eq=False)
 class Layout:
-    """`frame` has the results' columns, and more.
+    """`frame` has the results' columns, and more. These start with a capital, which no swept key does.
 
-    They are `x`, `x_key` (what x stands for), `series`, `entry` (the series in the legend), and `result`, which is
-    equal for rows that show the same measurement. A CDF has a row for each curve, with its users' `ordered` values.
+    They are `X`, `X_key` (what X stands for), `Series`, `Entry` (the series in the legend), `Is_chain` (whether chains
+    tell the series apart), and `Result`, which is equal for rows that show the same measurement. A CDF has a row for
+    each curve, with its users' `Ordered` values.
     """
 
     frame: pd.DataFrame
@@ -37,7 +38,7 @@ class Layout:
     def panels(self) -> Iterator[tuple[dict[str, Any], pd.DataFrame]]:
         """Row by row. A chain that does not sweep a panel's key appears in every panel.
 
-        The column `is_repeat` marks a result that has come before, in this panel or an earlier one.
+        The column `Is_repeat` marks a result that has come before, in this panel or an earlier one.
         """
         seen: set[int] = set()
         for row in self.values(self.rows):
@@ -46,9 +47,9 @@ class Layout:
                 place, frame = {key: value for key, value in places if key and value is not None}, self.frame
                 for key, value in place.items():
                     frame = frame[(frame[key] == value) | frame[key].isna()]
-                frame = frame.drop_duplicates(["result", "series", "x"])
-                yield place, frame.assign(is_repeat=frame["result"].isin(seen) | frame["result"].duplicated())
-                seen |= set(frame["result"])
+                frame = frame.drop_duplicates(["Result", "Series", "X"])
+                yield place, frame.assign(Is_repeat=frame["Result"].isin(seen) | frame["Result"].duplicated())
+                seen |= set(frame["Result"])
 
 
 def lay_out(results: Results, figure: FigureSettings) -> Layout | None:
@@ -71,7 +72,7 @@ def lay_out(results: Results, figure: FigureSettings) -> Layout | None:
     frame = frame.sort_values("metric", key=lambda names: names.map(figure.metric.index), kind="stable")
     metrics = {name for scored in scored_metrics(results.scenario) for name in (scored, per_user_name(scored))}
     frame = pd.concat(
-        [frame.assign(x_key=key, x=_values(results, frame, key, key in metrics)) for key in across], ignore_index=True
+        [frame.assign(X_key=key, X=_values(results, frame, key, key in metrics)) for key in across], ignore_index=True
     )
     swept = [key for key in results.keys if key in frame]
     frame = _without_repeats(frame, swept, placed, metrics, figure.kind == "bars")
@@ -82,18 +83,18 @@ def lay_out(results: Results, figure: FigureSettings) -> Layout | None:
         # A codec's settings are the points of its curve.
         free = [key for key in free if key not in own and not key.startswith("codec.") and not is_codec_setting(key)]
     shared = [key for key in free if key not in own]
-    columns = "x_key" if len(across) > 1 else figure.columns or (shared.pop(0) if shared else None)
+    columns = "X_key" if len(across) > 1 else figure.columns or (shared.pop(0) if shared else None)
     rows = figure.rows or (shared.pop(0) if shared else None)
     named = [figure.series, *(key for key in free if key not in (columns, rows))]
     if frame["chain"].nunique() > 1 and "chain" not in (*named, *across, columns, rows):
         named.insert(0, "chain")
     labels = Labels(figure.labels, metrics)
-    for column, naming in (("series", Labels({}, metrics)), ("entry", labels)):
+    for column, naming in (("Series", Labels({}, metrics)), ("Entry", labels)):
         parts = [
             frame[key].map({value: naming.value(key, value) for value in frame[key].dropna().unique()}) for key in named
         ]
         frame[column] = [", ".join(filter(pd.notna, texts)) for texts in zip(*parts, strict=True)]
-    frame["is_chain"] = named[0] == "chain"
+    frame["Is_chain"] = named[0] == "chain"
     return Layout(frame, columns, rows, labels, table if is_cdf else pd.concat([table, _rows_of(results, across)]))
 
 
@@ -103,25 +104,25 @@ def _curves(users: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
     for labels, values in users.groupby(keys, dropna=False, sort=False)["value"]:
         ordered = np.sort(values.dropna().to_numpy(float))
         if len(finite := ordered[np.isfinite(ordered)]):
-            row = {"group": "all", "samples": len(ordered), "value": finite.mean(), "ordered": ordered}
+            row = {"group": "all", "samples": len(ordered), "value": finite.mean(), "Ordered": ordered}
             rows.append(dict(zip(keys, labels, strict=True)) | row)
-    return pd.DataFrame(rows, columns=[*keys, "group", "samples", "value", "ci_low", "ci_high", "bits", "ordered"])
+    return pd.DataFrame(rows, columns=[*keys, "group", "samples", "value", "ci_low", "ci_high", "bits", "Ordered"])
 
 
 def _without_repeats(
     frame: pd.DataFrame, swept: list[str], placed: tuple[Any, ...], metrics: set[str], are_bars: bool
 ) -> pd.DataFrame:
-    """Numbers each `result`, and leaves out the rows that would only show one again in a panel or series of its own."""
+    """Numbers each `Result`, and leaves out the rows that would only show one again in a panel or series of its own."""
     axes = {metric_named(name).axis for name in metrics} & set(frame)
-    measured = frame[["chain", "metric", "value", "ci_low", "ci_high", "samples", "bits", "x_key", *axes]]
-    measured = measured.assign(x=frame["x"].where(frame["x_key"].isin(metrics)))
-    frame = frame.assign(result=measured.groupby(list(measured), dropna=False, sort=False).ngroup())
+    measured = frame[["chain", "metric", "value", "ci_low", "ci_high", "samples", "bits", "X_key", *axes]]
+    measured = measured.assign(X=frame["X"].where(frame["X_key"].isin(metrics)))
+    frame = frame.assign(Result=measured.groupby(list(measured), dropna=False, sort=False).ngroup())
     if are_bars:
         # A class that holds all the users.
-        frame = frame.drop_duplicates(["result", *swept])
+        frame = frame.drop_duplicates(["Result", *swept])
     for key in [key for key in swept if key not in (*placed, *axes) and frame[key].nunique() > 1]:
-        others = ["chain", "metric", "group", "x_key", *(other for other in swept if other != key)]
-        at_others = frame.groupby(others, dropna=False, sort=False)["result"]
+        others = ["chain", "metric", "group", "X_key", *(other for other in swept if other != key)]
+        at_others = frame.groupby(others, dropna=False, sort=False)["Result"]
         is_constant = (at_others.transform("nunique") == 1) & (at_others.transform("size") == frame[key].nunique())
         ignores_key = is_constant.groupby([frame["chain"], frame["metric"]]).transform("all")
         frame = frame.assign(**{key: frame[key].mask(ignores_key)}).drop_duplicates([*others, key])

@@ -67,10 +67,10 @@ class _Chart:
         self.layout, self.figure, self.baseline = layout, figure, str(results.scenario.baseline)
         self.panels, frame = list(layout.panels()), layout.frame
         self.styles: dict[str, Style] = styles_of(frame, results.scenario.chain)
-        self.has_legend = len(self.styles) > 1 and figure.series not in set(frame["x_key"])
+        self.has_legend = len(self.styles) > 1 and figure.series not in set(frame["X_key"])
         self.columns = len(layout.values(layout.columns))
-        lanes = max(int(rows.groupby("x").size().max()) if rows["x"].notna().any() else 1 for _, rows in self.panels)
-        slots = max(1, frame["x"].nunique()) * lanes / 0.82 if figure.kind == "bars" else 1
+        lanes = max(int(rows.groupby("X").size().max()) if rows["X"].notna().any() else 1 for _, rows in self.panels)
+        slots = max(1, frame["X"].nunique()) * lanes / 0.82 if figure.kind == "bars" else 1
         width = figure.width or ("single" if self.columns == 1 and slots < 30 else "double")
         if layout.rows is None:
             self.columns = _wrapped_columns(self.columns, _MOST_COLUMNS[width])
@@ -91,7 +91,7 @@ class _Chart:
         shown = {
             index: panel
             for index, panel in enumerate(self.panels)
-            if not (panel[1]["is_repeat"] & (figure.kind == "bars")).all()
+            if not (panel[1]["Is_repeat"] & (figure.kind == "bars")).all()
         }
         handles: curves.Handles = {}
         for index, ax in enumerate(axes):
@@ -99,7 +99,7 @@ class _Chart:
                 ax.remove()
                 continue
             place, frame = shown[index]
-            x_key = place.pop("x_key", layout.frame["x_key"].iloc[0])
+            x_key = place.pop("X_key", layout.frame["X_key"].iloc[0])
             metrics = [place.pop("metric")] if "metric" in place else list(figure.metric)
             handles = self._panel(ax, frame, x_key) | handles
             titles, room = [layout.labels.value(*item) for item in place.items()], int(self.panel_in / _LETTER_IN) + 1
@@ -122,7 +122,7 @@ class _Chart:
             return curves.cdfs(ax, frame, styles)
         frame = self._on_x_axis(ax, frame, key)
         # A logarithmic axis has no zero, so a point without errors is drawn as the upper end of its interval.
-        has_x, zero = frame["x"].notna(), (frame["value"] <= 0) & figure.log_y
+        has_x, zero = frame["X"].notna(), (frame["value"] <= 0) & figure.log_y
         handles = curves.upper_bounds(ax, frame[has_x & zero & (frame["ci_high"] > 0)], styles)
         # An unknown cost is not drawn.
         if key not in self.layout.labels.metrics:
@@ -141,15 +141,15 @@ class _Chart:
     def _on_x_axis(self, ax: Axes, frame: pd.DataFrame, key: str) -> pd.DataFrame:
         """Sets up the x axis, and returns the points at their places on it, in the order in which they are joined."""
         every, labels = self.layout.frame, self.layout.labels
-        known = every["x"][every["x_key"] == key].dropna().infer_objects()
+        known = every["X"][every["X_key"] == key].dropna().infer_objects()
         # An SNR of inf has no place on a number line.
         if self.figure.kind == "bars" or known.dtype.kind not in "if" or np.isinf(known).any():
-            frame = frame.assign(x=frame["x"].map(_categories(ax, labels, key, known, self.panel_in)).astype(float))
-            frame = frame.sort_values("x", kind="stable")
+            frame = frame.assign(X=frame["X"].map(_categories(ax, labels, key, known, self.panel_in)).astype(float))
+            frame = frame.sort_values("X", kind="stable")
             return side_by_side(frame, list(self.styles)) if self.figure.kind == "bars" else frame
-        frame = frame.assign(x=frame["x"].astype(float))
-        curves.number_line(ax, frame["x"], bool((known % 1 == 0).all()), self.figure.log_x)
-        return frame.sort_values("bits" if key in labels.metrics else "x", kind="stable")
+        frame = frame.assign(X=frame["X"].astype(float))
+        curves.number_line(ax, frame["X"], bool((known % 1 == 0).all()), self.figure.log_x)
+        return frame.sort_values("bits" if key in labels.metrics else "X", kind="stable")
 
     def _axis_labels(self, x_key: str, metrics: list[str]) -> tuple[str, str]:
         figure, labels = self.figure, self.layout.labels
@@ -167,7 +167,7 @@ class _Chart:
 
     def _legend(self, canvas: Figure, handles: curves.Handles) -> None:
         """Adds the legend in as many columns as fit, and makes room for it."""
-        names = dict(zip(self.layout.frame["series"], self.layout.frame["entry"], strict=True))
+        names = dict(zip(self.layout.frame["Series"], self.layout.frame["Entry"], strict=True))
         entries = {series: names[series] for series in self.styles if series in handles and self.has_legend}
         entries |= {
             series: f"{entries[series]} ({bits})" for series, bits in self.bits.entries.items() if series in entries

@@ -88,12 +88,12 @@ class Style:
 
 def styles_of(frame: pd.DataFrame, chains: tuple[ChainSettings, ...]) -> dict[str, Style]:
     """The style of each series, in the legend's order. No two are the same."""
-    series = frame.drop_duplicates("series").to_dict("records")
-    if not series[0]["is_chain"]:
+    series = frame.drop_duplicates("Series").to_dict("records")
+    if not series[0]["Is_chain"]:
         # Values of a key get colours that no method has.
         colours = map(to_hex, matplotlib.colormaps["viridis"](np.linspace(0.08, 0.85, len(series))))
         return {
-            row["series"]: Style(colour, marker, colour, index % len(_DASHES) * (len(series) > 4))
+            row["Series"]: Style(colour, marker, colour, index % len(_DASHES) * (len(series) > 4))
             for index, (row, colour, marker) in enumerate(zip(series, colours, itertools.cycle(_MARKERS)))
         }
     taken: set[tuple[str, int]] = set()
@@ -109,11 +109,11 @@ def styles_of(frame: pd.DataFrame, chains: tuple[ChainSettings, ...]) -> dict[st
     styles = {}
     for row in sorted(series, key=lambda row: list(by_name).index(row["chain"])):
         chain = by_name[row["chain"]]
-        of_series = frame[frame["series"] == row["series"]]
+        of_series = frame[frame["Series"] == row["Series"]]
         swept = {key.partition(".")[0]: row[key] for key in _method_keys(of_series)}
         style = _style(chain, swept)
         is_first = style == _style(chain, {}) and chain.name in first
-        styles[row["series"]] = first.pop(chain.name) if is_first else unused(style)
+        styles[row["Series"]] = first.pop(chain.name) if is_first else unused(style)
     return styles
 
 

@@ -19,12 +19,12 @@ def values_table(results: Results, group: str = "all") -> Rows:
     """The results of one class of users. A few users lead a mean in dB, so its median stands beside it."""
     table = results.table[results.table["group"] == group]
     headings = {name: metric_named(name).label for name in table["metric"].unique()}
-    table = table.assign(heading=table["metric"].map(headings))
+    table = table.assign(Heading=table["metric"].map(headings))
     if results.medians is not None:
         medians = results.medians[
             (results.medians["group"] == group) & results.medians["metric"].map(in_decibels).astype(bool)
         ]
-        medians = medians.assign(heading=[qualified("Median", headings[name]) for name in medians["metric"]])
+        medians = medians.assign(Heading=[qualified("Median", headings[name]) for name in medians["metric"]])
         table = pd.concat([table, medians]) if len(medians) else table
     return summarize(table, results.keys)
 
@@ -35,7 +35,7 @@ def differences_table(results: Results) -> Rows | None:
         return None
     table = as_gains(results.differences[results.differences["group"] == "all"])
     names = [f"{metric_named(name).label.partition(' (')[0]} ({gain_unit(name)})" for name in table["metric"]]
-    return summarize(table.assign(heading=names), results.keys, signed=True)
+    return summarize(table.assign(Heading=names), results.keys, signed=True)
 
 
 def gain_unit(metric: str) -> str:
@@ -52,18 +52,18 @@ def as_gains(differences: pd.DataFrame) -> pd.DataFrame:
 
 
 def summarize(table: pd.DataFrame, keys: list[str], signed: bool = False) -> Rows:
-    """A header, then a row for each chain and point, with each value and its interval under its `heading`."""
+    """A header, then a row for each chain and point, with each value and its interval under its `Heading`."""
     for axis in {metric_named(name).axis for name in table["metric"].unique()} - {None}:
         if table[axis].max() <= _MOST_SIDE_BY_SIDE:
             places = table[axis].map(f", {axis} {{:.0f}}".format, na_action="ignore").fillna("")
             named = [
-                re.sub(r"(?= \(|$)", place, name, count=1) for name, place in zip(table["heading"], places, strict=True)
+                re.sub(r"(?= \(|$)", place, name, count=1) for name, place in zip(table["Heading"], places, strict=True)
             ]
-            table = table.assign(heading=named).drop(columns=[axis])
+            table = table.assign(Heading=named).drop(columns=[axis])
     keys = [key for key in keys if key in table and table[key].notna().any()]
     order = list(table["metric"].unique())
     columns = sorted(
-        dict.fromkeys(zip(table["metric"], table["heading"], strict=True)), key=lambda c: order.index(c[0])
+        dict.fromkeys(zip(table["metric"], table["Heading"], strict=True)), key=lambda c: order.index(c[0])
     )
     bits = {"bits": "Bits"} | ({"baseline_bits": "Baseline's bits"} if "baseline_bits" in table else {})
     cells: dict[tuple[str, ...], dict[tuple[str, str], str]] = {}
@@ -71,7 +71,7 @@ def summarize(table: pd.DataFrame, keys: list[str], signed: bool = False) -> Row
     for result in table.to_dict("records"):
         labels, metric = (result["chain"], *(_plain(result[key]) for key in keys)), result["metric"]
         ends = result["value"], result["ci_low"], result["ci_high"]
-        cells.setdefault(labels, {})[metric, result["heading"]] = _estimate(
+        cells.setdefault(labels, {})[metric, result["Heading"]] = _estimate(
             signed or in_decibels(metric), *ends, signed
         )
         for column in bits:

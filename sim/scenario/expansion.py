@@ -19,7 +19,7 @@ from .metric_names import metric_name, own_metrics
 from .normalizing import chain_label, tidy_scenario
 from .overrides import change_chain, changed
 from .schema import ChainSettings, ScenarioTables
-from .sweeps import points
+from .sweeps import points, swept
 
 _NO_PHASE = "reports precoders, which have no phase across subbands"
 _MIXED = "with a rank reports mixes of the UE's antennas, which change from pilot to pilot"
@@ -130,6 +130,11 @@ def _check_names(scenario: ScenarioTables) -> None:
         for key in chain.sweep.keys() & scenario.sweep.keys():
             raise CsiloopError(f"chain {chain.name!r} sweeps {key}, which the scenario sweeps too")
     own_metrics(scenario)
+    if "user" in swept(scenario):
+        raise CsiloopError("sweep.user would clash with a column of users.csv; rename it")
+    for figure in scenario.figure:
+        if figure.kind == "beam-delay" and figure.name.lower() in ("users", "medians"):
+            raise CsiloopError(f"figure {figure.name!r} would write its data over {figure.name.lower()}.csv; rename it")
     if scenario.baseline is not None:
         if scenario.baseline.lower() not in names:
             raise unknown_name("baseline chain", scenario.baseline, [chain.name for chain in scenario.chain])

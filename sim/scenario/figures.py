@@ -13,8 +13,6 @@ from .sweeps import swept
 
 GROUPS = ("all", *CLASS_NAMES)
 _TAKEN_NAMES = ("results", "differences")
-# A beam-delay figure also writes NAME.csv.
-_TAKEN_TABLES = ("users", "medians")
 
 
 def figures_of(scenario: ScenarioTables) -> tuple[FigureSettings, ...]:
@@ -36,8 +34,7 @@ def fit_figures(scenario: ScenarioTables, strict: bool) -> list[Document]:
     names = [figure.name.lower() for figure in scenario.figure]
     fitted = []
     for figure in scenario.figure:
-        taken = _TAKEN_NAMES + _TAKEN_TABLES * (figure.kind == "beam-delay")
-        if names.count(figure.name.lower()) > 1 or figure.name.lower() in taken:
+        if names.count(figure.name.lower()) > 1 or figure.name.lower() in _TAKEN_NAMES:
             raise CsiloopError(f"the figure name {figure.name!r} is taken; give each figure a name of its own")
         problems: list[CsiloopError] = []
         if (document := _fit(scenario, figure, problems)) is not None:

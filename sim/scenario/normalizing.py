@@ -104,12 +104,17 @@ def _tidy_chain(chain: Mapping[str, Any]) -> Document:
 
 def _tidy_figure(figure: Mapping[str, Any]) -> Document:
     tidy = _lower_keys(figure)
-    tidy |= {key: list(map(metric_name, _listed(tidy[key]))) for key in ("metric", "x") if key in tidy}
+    tidy |= {key: list(map(_by_name, _listed(tidy[key]))) for key in ("metric", "x") if key in tidy}
     if isinstance(tidy.get("where"), Mapping):
         tidy["where"] = {key: _listed(values) for key, values in _lower_keys(flatten(tidy["where"])).items()}
     if isinstance(tidy.get("labels"), Mapping):
         tidy["labels"] = _lower_keys(flatten(tidy["labels"]))
     return {"name": str(next(iter(tidy.get("metric", ())), tidy.get("kind", "figure"))).lower()} | tidy
+
+
+def _by_name(entry: Any) -> Any:
+    """A figure may give a metric of the user's own as `metrics` does. A swept key can hold a colon too."""
+    return entry if str(entry).lower().startswith("chain.") else metric_name(entry)
 
 
 def _listed(value: Any) -> list[Any]:

@@ -28,7 +28,7 @@ def check_sweeps(scenario: ScenarioTables) -> None:
         )
     for sweep in (scenario.sweep, *(chain.sweep for chain in scenario.chain)):
         for key, entry in sweep.items():
-            if key in (*COLUMNS, "user", *METRICS):
+            if key in COLUMNS or key in METRICS:
                 raise CsiloopError(f"sweep.{key} would clash with a column or metric of the results; rename it")
             if len(choices(key, entry)) < len(entry):
                 raise CsiloopError(f"sweep.{key} lists a value twice")

@@ -113,6 +113,13 @@ def test_bars_state_their_bits(bits, stated):
     assert set(stated) <= set(texts(drawn(results)))
 
 
+@pytest.mark.parametrize("key", ["x", "series", "width", "result"])
+def test_a_swept_dimension_may_have_any_name(key):
+    sweep = {key: {"one": {"gnb.rows": 1}, "three": {"gnb.rows": 3}}}
+    canvas = drawn(results_of([{"name": "a"}], {"kind": "bars"}, lambda row: len(row[key]), sweep=sweep))
+    assert [(ax.get_title(), ax.patches[0].get_height()) for ax in canvas.axes] == [("one", 3), ("three", 5)]
+
+
 def test_a_cdf_steps_through_every_user():
     results = results_of([{"name": "a"}, {"name": "b"}], {"kind": "cdf"})
     values = {"a": np.array([0.3, 0.1, np.nan, 0.2, 0.2]), "b": np.random.default_rng(0).random(50_000)}

@@ -37,7 +37,7 @@ def axes_of(table, **figure):
     ],
 )
 def test_an_interval_is_true_as_printed(metric, estimate, text):
-    assert summarize(table_of(metric, estimate).assign(heading=metric), [])[1][-1] == text
+    assert summarize(table_of(metric, estimate).assign(Heading=metric), [])[1][-1] == text
 
 
 @pytest.mark.parametrize("kind", ["lines", "bars"])

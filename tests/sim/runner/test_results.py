@@ -80,9 +80,9 @@ def test_figures_place_every_swept_key_and_average_nothing(small):
     results, _ = run_study(small(chain=chains, sweep={"link.snr_db": [0, 10]}, figure=figures, baseline="type1"))
     by_bits, by_two, by_snr = (lay_out(results, figure) for figure in results.scenario.figure)
     assert [(place, len(rows)) for place, rows in by_bits.panels()] == [({"link.snr_db": snr}, 4) for snr in (0, 10)]
-    assert set(by_bits.frame.series) == {"pca-ev", "type1", "genie"}
-    assert [rows.x.max() for _, rows in by_two.panels()] == pytest.approx([results.table.bits.max(), 1])
-    assert set(by_snr.frame.x_key) == {"link.snr_db"} and by_snr.frame.series.nunique() == 3
+    assert set(by_bits.frame.Series) == {"pca-ev", "type1", "genie"}
+    assert [rows.X.max() for _, rows in by_two.panels()] == pytest.approx([results.table.bits.max(), 1])
+    assert set(by_snr.frame.X_key) == {"link.snr_db"} and by_snr.frame.Series.nunique() == 3
     assert by_snr.frame.value.tolist() == by_snr.frame.percent.tolist()
     assert render(results, results.scenario.figure[0], ("png",))["png"].startswith(b"\x89PNG")
 

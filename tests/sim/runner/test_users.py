@@ -93,6 +93,15 @@ def test_senseless_percentiles_are_refused(small, name, refusal):
         small(metrics=[name])
 
 
+@pytest.mark.parametrize(
+    "keys",
+    [{"sweep": {"user": {"slow": {"channel.speed_kmh": 1}}}}, {"figure": [{"name": "Users", "kind": "beam-delay"}]}],
+)
+def test_names_that_would_clash_with_users_csv_are_refused(small, keys):
+    with pytest.raises(CsiloopError, match=r"users\.csv; rename it"):
+        small(**keys)
+
+
 @pytest.mark.parametrize(("users", "percent"), [(21, 50), (72, 5), (500, 5), (333, 90), (40_000, 1)])
 def test_for_independent_users_the_interval_is_the_exact_one(users, percent):
     values = np.random.default_rng(users).lognormal(size=users)
