@@ -39,6 +39,10 @@ def test_the_place_on_the_curve(sent, merits, weights):
     assert on_curve(sent, BITS, merits and np.array(merits), False) == pytest.approx(weights)
 
 
+def test_decibels_are_blended_against_the_logarithm_of_the_bits():
+    assert on_curve(100 * np.sqrt(2), BITS, None, True) == pytest.approx([0.5, 0, 0.5])
+
+
 def test_the_chord_does_not_pass_under_the_published_curve_of_etype2():
     table = pd.read_csv(Path(__file__).parents[3] / "figures" / "rate-distortion.csv")
     curve = table.query("chain == 'etype2' and group == 'all' and metric == 'sgcs'").set_index("codec.combination")

@@ -135,11 +135,11 @@ def test_intervals_cover_for_users_served_in_groups():
     assert np.mean(covered, axis=0).min() > 0.94
 
 
-@pytest.mark.parametrize("users", [300, 6000])
-def test_the_interval_of_a_difference_is_scipys_paired_bootstrap(users):
+@pytest.mark.parametrize(("users", "spread"), [(300, 0.2), (6000, 3)])
+def test_the_interval_of_a_difference_is_scipys_paired_bootstrap(users, spread):
     rng = np.random.default_rng(1)
     theirs = rng.gamma(4, size=users)
-    ours = 1.2 * theirs + rng.normal(0, 0.2, users)
+    ours = 1.2 * theirs + rng.normal(0, spread, users)
 
     def difference(first, second, axis):
         return np.percentile(first, 20, axis) - np.percentile(second, 20, axis)
