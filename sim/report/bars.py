@@ -65,13 +65,13 @@ def bars(ax: Axes, frame: pd.DataFrame, styles: dict[str, Style], bar_pt: float,
         half, colours = repeats["Width"] / 2, [styles[series].line["color"] for series in repeats["Series"]]
         ax.hlines(repeats["value"], repeats["X"] - half, repeats["X"] + half, colours, linewidth=1.5)
         handles[REPEAT] = ax.plot([], [], color="black", marker="_", markersize=8, markeredgewidth=1.5, ls="")[0]
-    x, value, low, high = new[["X", "value", "ci_low", "ci_high"]].to_numpy(float).T
+    x, value, low, high = (new[column].to_numpy(float) for column in ("X", "value", "ci_low", "ci_high"))
     known = np.isfinite(low) & np.isfinite(high)
     ax.vlines(x[known], low[known], high[known], color="black", linewidth=0.6)
     is_labelled, is_narrow = len(frame) <= _MOST_LABELLED and bar_pt > _SMALL_PT, bar_pt < 3.2 * _SMALL_PT
     if is_labelled:
         tips = np.where(value < 0, np.fmin(value, low), np.fmax(value, high))
-        for place, height, tip in zip(x, value, tips.tolist(), strict=True):
+        for place, height, tip in zip(x, value, tips, strict=True):
             _write(ax, _short_number(height), place, tip, ax.transData, height < 0, is_narrow)
     if with_bits:
         is_tall = bar_pt < 4.8 * _SMALL_PT
