@@ -55,7 +55,8 @@ class LMMSEFilter:
         synthesis = correlations[:, reach + targets[:, None] - tones] @ (modes / (strengths[:, None] + 0.1 * _EMPTY))
         self._synthesis = synthesis.swapaxes(1, 2).astype(np.complex64, order="C")
 
-    def upsample(self, observation: Observation) -> Array:
+    def upsample(self, observation: Observation, wanted: slice = slice(None)) -> Array:
+        """The channel on the `wanted` subcarriers, [batch, rx, port, subcarrier]."""
         pilots, subcarriers = observation.pilots, self.grid.subcarriers
         xp, mix = namespace(pilots), like(self._mix, pilots)
         unmixed = xp.matmul(mix, pilots) if self.grid.paired else pilots
@@ -70,9 +71,10 @@ class LMMSEFilter:
         else:
             band = xp.matmul(weighted, xp.take(like(self._synthesis, pilots), profile, axis=0)[:, None])
         if not self._offsets.any():
-            return band
+            return band[..., wanted]
         starts = self._offsets.max() - self._offsets
-        band = xp.stack([band[:, :, port, start : start + subcarriers] for port, start in enumerate(starts)], axis=2)
+        by_port = [band[:, :, port, start : start + subcarriers][..., wanted] for port, start in enumerate(starts)]
+        band = xp.stack(by_port, axis=2)
         return xp.matmul(mix, band) if self.grid.paired else band
 
     def _fit(self, measured: Array, noise_var: Array) -> tuple[Array, Array]:

@@ -105,7 +105,9 @@ class FeedbackLoop:
         """At the UE: the report of these `estimates`, and the encoder's next state."""
         values = estimates
         if self.reports_precoders:
-            values = run.source(IntervalPrecoders(self.source, self.codec.intervals), estimates)
+            values = run.source(
+                IntervalPrecoders(self.source, self.codec.intervals), estimates, self.noise_left(sounding)
+            )
         if self.is_lossless:
             payload, bits = values, np.full(len(values), self.codec.num_bits * values.shape[1])
         else:
@@ -172,6 +174,10 @@ class FeedbackLoop:
         decoded = self.codec(pilots, uplink=uplink if self.codec.needs_uplink else None, training=training)
         return self.upsampler(decoded, uplink, noise_var, uplink_noise_var, training=training)
 
+    def noise_left(self, sounding: Estimates) -> np.ndarray:
+        """The noise variance in what `predict` returns, [user]. A predictor or a filter has removed what it can."""
+        return sounding.noise_var if self.forecast is None else np.zeros_like(sounding.noise_var)
+
     @property
     def forecast(self) -> Forecast | Smoothing | None:
         if self.predictor is None:
@@ -236,7 +242,8 @@ class FeedbackLoop:
             raise CsiloopError(
                 "the SSB's estimates are not predicted, so a chain that predicts needs ssb.enabled = false"
             )
-        is_smoothed = system.has_ue_filter and not (predictor or upsampler or built_codec.predicts)
+        is_interpolated = built_codec.reports == "precoders" and system.feedback.interpolated(system.grid)
+        is_smoothed = system.has_ue_filter and not (predictor or upsampler or built_codec.predicts or is_interpolated)
         can_lose_step = built_codec.has_memory and system.feedback.lost_share > 0
         return cls.around(
             system,

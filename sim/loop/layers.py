@@ -50,10 +50,7 @@ class LayerSettings:
         if layer.reports == "channel":
             frequencies, options = grid.pilots, {"rx_antennas": system.ue.antennas}
         else:
-            pilot_subbands = system.feedback.subbands(grid)[0]
-            frequencies, options = int(pilot_subbands[-1]) + 1, {"rank": rank}
-            if len(set(pilot_subbands)) < frequencies:
-                raise CsiloopError("a subband holds no pilot; use wider subbands or denser pilots")
+            frequencies, options = int(system.feedback.subbands(grid)[0][-1]) + 1, {"rank": rank}
             entry = built_in(kind, method.name)
             if entry and "precoders_per_subband" in set(entry.options) - method.options.keys():
                 options["precoders_per_subband"] = precoders_per_subband(grid, system.feedback.span(grid)) or 1

@@ -76,12 +76,13 @@ class IntervalPrecoders:
     source: ReportSource
     intervals: int
 
-    def __call__(self, estimates: np.ndarray) -> np.ndarray:
+    def __call__(self, estimates: np.ndarray, noise_var: np.ndarray | float = 0) -> np.ndarray:
         """[user, slot, rx, port, pilot] -> [user, interval, layer, port, subband]."""
         users, slots, _, ports, pilots = estimates.shape
         of_slot, precoders = TimeOfUse(slots=slots).interval_of_slots(self.intervals), []
         for interval in range(self.intervals):
             # An interval that no slot uses takes the nearest slot's channel.
             distances = abs(of_slot - interval)
-            precoders.append(self.source(estimates[:, distances == distances.min()].reshape(users, -1, ports, pilots)))
+            in_interval = estimates[:, distances == distances.min()].reshape(users, -1, ports, pilots)
+            precoders.append(self.source(in_interval, noise_var))
         return np.stack(precoders, axis=1)

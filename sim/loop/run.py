@@ -161,9 +161,9 @@ class LoopRun:
         system = without_uplink(self.system)
         at_ue = partial(cached, self._of_block, (system, loop.forecast, loop.source))
 
-        def source(stage: Any, estimates: np.ndarray) -> np.ndarray:
+        def source(stage: Any, *inputs: np.ndarray) -> np.ndarray:
             key = stage, system, loop.forecast, snapshots, index
-            return _remembered(self._of_block, key, stage, estimates)[rows]
+            return _remembered(self._of_block, key, stage, *inputs)[rows]
 
         at_gnb = partial(cached, self._of_codec, (loop.forecast, loop.source, loop.round_trip))
         return Callers(partial(cached, self._of_block, system), source, at_ue, at_gnb)

@@ -16,6 +16,8 @@ from ..signals.settings import SrsSettings, System
 from .subbands import nr_subband_sizes
 
 KINDS = ("predictor", "codec", "upsampler")
+# The pilot step of density 0.5, the sparsest in today's standard.
+_WIDEST_STANDARD_STEP = 24
 
 
 class FeedbackSettings(Settings):
@@ -47,11 +49,25 @@ class FeedbackSettings(Settings):
         """The subcarriers that share a precoder."""
         return self.subband_subcarriers or 12 * (self.subband_rb or nr_subband_sizes(grid.subcarriers // 12)[0])
 
+    def interpolated(self, grid: PilotGrid) -> slice | None:
+        """The subcarriers to which a UE interpolates before it takes eigenvectors, or None if its pilots suffice."""
+        span = self.span(grid)
+        if grid.pilot_step <= _WIDEST_STANDARD_STEP and np.diff(np.array(grid.downlink) // span, prepend=0).max() <= 1:
+            return None
+        step = min(span, 12, grid.subcarriers)
+        return slice(step // 2, None, step)
+
+    def tones(self, grid: PilotGrid) -> np.ndarray:
+        """The subcarriers from which a UE takes eigenvectors and CQI: its pilots, or those that it interpolates to."""
+        interpolated = self.interpolated(grid)
+        return np.arange(grid.subcarriers)[interpolated] if interpolated else np.array(grid.downlink)
+
     def subbands(self, grid: PilotGrid) -> tuple[np.ndarray, np.ndarray]:
-        """The subband of each pilot and of each subcarrier. A last subband without a pilot joins its neighbour."""
-        of_subcarrier = np.arange(grid.subcarriers) // self.span(grid)
-        of_pilot = of_subcarrier[list(grid.downlink)]
-        return of_pilot, np.minimum(of_subcarrier, of_pilot[-1])
+        """The subband of each of `tones` and of each subcarrier. A last subband without a tone joins its neighbour."""
+        tones = self.tones(grid)
+        last = tones[-1] if grid.pilot_step > _WIDEST_STANDARD_STEP else grid.downlink[-1]
+        of_subcarrier = np.minimum(np.arange(grid.subcarriers), last) // self.span(grid)
+        return of_subcarrier[tones], of_subcarrier
 
 
 class FeedbackSystem(System):

@@ -17,7 +17,8 @@ class Compression(LastReportScore):
 
     def measure(self, run: LoopRun, metrics: set[str]) -> dict[str, Samples]:
         codec: Any = run.loop.codec
-        report = run.loop.source(run.sounding(self.snapshots[0]).pilots)
+        sounding = run.sounding(self.snapshots[0])
+        report = run.loop.source(sounding.pilots, sounding.noise_var)
         measured: dict[str, Samples] = {"bits": self.bits(run)}
         if hasattr(codec, "overhead_reduction"):
             measured["overhead_reduction"] = codec.overhead_reduction

@@ -11,7 +11,6 @@ from ..link.settings import LinkSettings
 from ..link.timeline import Timeline
 from ..loop.prediction import TimeOfUse
 from ..loop.run import LoopRun
-from ..loop.source import align_ports
 from .accuracy import modes_of_report, time_of_use
 
 
@@ -25,7 +24,7 @@ def modes(run: LoopRun, timeline: Timeline, link: LinkSettings, rank: int) -> np
 
 
 def assumed_gains(run: LoopRun, timeline: Timeline, link: LinkSettings, rank: int) -> np.ndarray:
-    """What the UE bases RI and CQI on, [layer, layer, user, report, pilot]."""
+    """What the UE bases RI and CQI on, [layer, layer, user, report, tone], on `run.loop.source.tones`."""
     random_prg = link.prg if link.precoder == "random" else None
     return run.once(_assumed_gains, timeline.reports, time_of_use(timeline), rank, random_prg)
 
@@ -56,22 +55,22 @@ def _assumed_gains(run: LoopRun, snapshots: range, use: TimeOfUse, rank: int, ra
 
     Both are of the middle of the time of use if it has a predictor, and else of the time of the CSI-RS. For a report
     of the channel, the precoders are the subband eigenvectors of the decoded pilots. With `random_prg` they are the
-    gNB's random precoders on PRGs of that size.
+    gNB's random precoders on PRGs of that size. Sparse pilots are interpolated first.
     """
     from ..link.mac.cqi import assumed_gains
 
     source, grid, gains = run.loop.source, run.system.grid, []
     reports = zip(run.estimates(snapshots, use), run.reports(snapshots, rank, use), strict=True)
     for index, (estimates, knowledge) in enumerate(reports):
-        pilots = estimates[:, estimates.shape[1] // 2]
+        pilots, noise_var = estimates[:, estimates.shape[1] // 2], run.loop.noise_left(run.sounding(snapshots[index]))
         if random_prg:
             modes = run.once(_modes, snapshots, use, rank if run.loop.reports_precoders else None, random_prg, True)
-            prgs = np.array(grid.downlink) // LinkSettings(prg=random_prg).prg_subcarriers(grid.subcarriers)
+            prgs = source.tones // LinkSettings(prg=random_prg).prg_subcarriers(grid.subcarriers)
             precoders = unit_rows(modes[:, index, 0, prgs, :rank]).conj().transpose(0, 2, 3, 1)
         elif run.loop.reports_precoders:
-            precoders = orthonormal_layers(knowledge.decoded)[..., source.pilot_subbands]
+            precoders = orthonormal_layers(knowledge.decoded)[..., source.tone_subbands]
         else:
             held = knowledge.decoded if knowledge.report.present is None else knowledge.report.present
-            precoders = source.precoders(pilots if run.genie else held, rank)[..., source.pilot_subbands]
-        gains.append(assumed_gains(align_ports(pilots, grid), precoders))
+            precoders = source.precoders(pilots if run.genie else held, rank, noise_var)[..., source.tone_subbands]
+        gains.append(assumed_gains(source.at_tones(pilots, noise_var), precoders))
     return np.stack(gains, axis=3)

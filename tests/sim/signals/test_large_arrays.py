@@ -3,8 +3,12 @@
 import numpy as np
 import pytest
 
-from csiloop.components import CsiloopError
+from csiloop.components import CsiloopError, make_upsampler
+from csiloop.components.metrics import sgcs
+from csiloop.components.precoders import subband_precoders
 from csiloop.sim import generate, load_scenario, run
+from csiloop.sim.loop.settings import FeedbackSettings
+from csiloop.sim.loop.source import ReportSource
 from csiloop.sim.signals.sounding import sound
 from csiloop.sim.study import run_study
 
@@ -66,6 +70,22 @@ def test_every_classical_method_runs_on_128_ports_at_a_quarter_and_the_run_says_
     assert len(sgcs) == 8 and sgcs.min() > 0.1
 
 
-def test_subbands_without_a_pilot_are_refused_for_a_codebook():
-    with pytest.raises(CsiloopError, match="a subband holds no pilot"):
-        run(scenario(chain=[{"codec": "etype2"}], density="1/6"))
+@pytest.mark.parametrize(("density", "subband_rb"), [("1/4", 2), ("1/8", 4), (0.5, 1)])
+def test_a_ue_with_sparse_pilots_takes_the_eigenvectors_of_what_lmmse_gives(density, subband_rb):
+    system = scenario(density=density, snr_db=5)
+    sounding = sound(generate(system), system, 0)
+    source = ReportSource(system.grid, FeedbackSettings(subband_rb=subband_rb), rank=1)
+    band = make_upsampler("lmmse", system.gnb.panel, system.grid).estimate(sounding.pilots, None, sounding.noise_var)
+    expected = subband_precoders(band[..., 6::12], source.subbands[6::12])
+    assert expected.shape[-1] == (51 if density == 0.5 else 52 // subband_rb)
+    assert sgcs(source(sounding.pilots, sounding.noise_var), expected).min() > 0.9999
+
+
+def test_subbands_without_a_pilot_serve_every_chain_and_its_cqi():
+    chains = [{"codec": "perfect-ev"}, {"codec": "perfect-ev", "predictor": "ar"}, {"upsampler": "lmmse"}]
+    keys = {"channel": CHANNEL | {"slots": 44}, "gnb": {"rows": 1, "columns": 4}, "csi_rs": {"density": "1/8"}}
+    keys |= {"carrier": {"resource_blocks": 24}, "feedback": {"reports": 1}, "metrics": ["sgcs", "throughput_mbps"]}
+    table = run(load_scenario(keys | {"chain": chains})).query("group == 'all'")
+    for metric, tolerance in (("sgcs", 0.03), ("throughput_mbps", 0.15)):
+        at_ue, predicted, at_gnb = table[table.metric == metric]["value"]
+        assert (at_ue, predicted) == pytest.approx((at_gnb, at_gnb), rel=tolerance)
