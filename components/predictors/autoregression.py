@@ -18,18 +18,22 @@ class Autoregression(Extrapolator):
     def extrapolate(self, series: Series, first: int, periods: int) -> np.ndarray:
         ages, entries = len(series.estimates), series.estimates[0].size
         order = min(self.order, ages * entries // (entries + _SAMPLES_PER_TAP))
-        if not order:
+        # Two aligned estimates show that the channel has changed, but not which way.
+        if not order or ages < 3:
             return np.repeat(series.estimates[:1], periods, axis=0)
         stretches = [series.covariance[age : age + order + 1, age : age + order + 1] for age in range(ages - order)]
-        lags = both_ways(np.mean(stretches, axis=0))
-        # The loading is of the size of the sampling error that the noise leaves in the lags.
-        loading = 0.5 * series.noise_var * np.sqrt(order / (entries * len(stretches))) + 1e-6
-        precision = np.linalg.inv(lags + loading * np.eye(order + 1))
-        taps = _stable(-precision[1:, 0] / precision[0, 0])
-        # Each row of these matrices makes one period from the estimates, newest first. `filtered` is Wiener's filter.
-        mixes = np.eye(order + 1, dtype=complex)
-        filtered = mixes - min(series.noise_var, 1 / np.linalg.eigvalsh(precision)[-1]) * precision.T
-        rows = [filtered[min(-time, order)] for time in range(first, 1)]
+        powers, vectors = np.linalg.eigh(both_ways(np.mean(stretches, axis=0)))
+        # Sampling alone spreads equal eigenvalues by this share. Ledoit and Wolf's shrinkage takes that back.
+        chance = np.sqrt((order + 1) / (entries * len(stretches)))
+        powers += (powers.mean() - powers) * min(1, (chance * powers[0]) ** 2 / (powers.var() + 1e-30))
+        spread = 1.5 * chance * series.noise_var
+        signal = np.where(powers > series.noise_var + spread, powers - series.noise_var, 0)
+        # The filter is that of the channel without noise, and runs on estimates that Wiener's filter has cleaned.
+        error_filter = vectors / (signal + 0.5 * spread + 1e-5) @ vectors[0].conj()
+        taps = _stable(-error_filter[1:] / error_filter[0])
+        # Each row of `mixes` makes one period from the estimates, newest first.
+        mixes = vectors.conj() * (signal / np.maximum(powers, 1e-30)) @ vectors.T
+        rows = [mixes[min(-time, order)] for time in range(first, 1)]
         for time in range(1, first + periods):
             mixes = np.vstack([taps @ mixes[:order], mixes[:order]])
             if time >= first:
@@ -39,7 +43,7 @@ class Autoregression(Extrapolator):
     def predictor_flops(self, estimate: np.ndarray) -> float:
         """The real operations of one step with a full history."""
         size = min(self.order + 1, self.window)
-        fitting = flops.inverse(size) + 2 * flops.eigh(size)
+        fitting = 2 * flops.eigh(size) + flops.matmul(size, size, size + self.periods)
         return self.forecast_flops(estimate) + fitting + flops.matmul(self.periods, size, estimate[0].size)
 
 

@@ -78,7 +78,7 @@ class Extrapolator(Predictor):
             channels = self._forecast(state, first, periods).channels
         if not fraction:
             return channels[:, 0]
-        weights = interpolation_weights(state.model.spectrum, fraction, state.filled + whole)
+        weights = interpolation_weights(state.model.spectrum, state.filled, ahead)
         return (weights[:, None] @ channels.reshape(len(channels), periods, -1)).reshape(channels[:, 0].shape)
 
     def forecast_flops(self, estimate: np.ndarray) -> float:

@@ -2,7 +2,7 @@
 
 Estimates one period apart cannot tell a Doppler shift of f cycles a period from f ± 1. That is harmless at whole
 periods, but between them it decides the result. A user's shifts fill one band, so the spectrum is unwrapped at its gap.
-Where it has no clear gap, each shift's power is shared between its aliases, and the interpolation hedges.
+A spectrum with no gap has wrapped onto itself, and the interpolation then leans towards the nearest whole period.
 """
 
 from functools import cache
@@ -21,6 +21,8 @@ _TONES = np.exp(2j * np.pi * np.outer(_TIMES, _CYCLES))
 # The bins of each band that is one cycle wide and holds the shift 0, near which the alignment puts the strongest paths.
 _BANDS = sliding_window_view(np.arange(2 * _BINS), _BINS)[1:]
 _LOADING = 1e-3
+# A gap is this many bins wide, and below this share of the mean power.
+_GAP_BINS, _GAP_LEVEL = 9, 0.1
 
 
 def doppler_spectrum(covariance: np.ndarray, noise_var: float) -> np.ndarray:
@@ -40,18 +42,28 @@ def doppler_spectrum(covariance: np.ndarray, noise_var: float) -> np.ndarray:
     return power * np.convolve(np.append(0, belief / belief.sum()), np.ones(_BINS))
 
 
-def interpolation_weights(spectrum: np.ndarray, fraction: float, known: np.ndarray) -> np.ndarray:
-    """Wiener weights [batch, tap] of the periods -BEFORE to AFTER for the time `fraction`, between 0 and 1.
+def interpolation_weights(spectrum: np.ndarray, filled: np.ndarray, ahead: float) -> np.ndarray:
+    """The weights [batch, tap] that make the time `ahead` from the whole periods around it, by Wiener's rule.
 
-    `spectrum` is [batch, bin]. Of the periods up to 0, only the last `known` [batch] count.
+    `spectrum` [batch, bin] comes from `filled` [batch] estimates. Periods before the first of them get no weight.
     """
-    tones = _TONES * (-known[:, None] < _TIMES)[..., None]
+    fraction = ahead % 1
+    tones = _TONES * (int(ahead) + _TIMES > -filled[:, None])[..., None]
     weighted = tones.conj() * spectrum[:, None]
     covariance = weighted @ tones.swapaxes(1, 2) + _LOADING * np.eye(TAPS)
     # The loading pulls towards a straight line between the neighbours, which is exact for a channel that stands still.
     line = np.maximum(1 - np.abs(_TIMES - fraction), 0)
     wanted = weighted @ np.exp(2j * np.pi * fraction * _CYCLES)[:, None] + _LOADING * line[:, None]
-    return np.linalg.solve(covariance, wanted)[..., 0].astype(np.complex64)
+    weights, nearest = np.linalg.solve(covariance, wanted)[..., 0], np.exp(-12 * (_TIMES - fraction) ** 2)
+    return (weights + _aliased(spectrum, filled)[:, None] * (nearest / nearest.sum() - weights)).astype(np.complex64)
+
+
+def _aliased(spectrum: np.ndarray, filled: np.ndarray) -> np.ndarray:
+    """The belief, from 0 to 1, that a user's shifts span more than a cycle: [batch]."""
+    wrapped = np.tile(spectrum[:, :_BINS] + spectrum[:, _BINS:], 2)
+    gap = _BINS * sliding_window_view(wrapped, _GAP_BINS, axis=1).mean(2).min(1)
+    # A few estimates are too short to show a gap.
+    return gap**2 / (gap**2 + _GAP_LEVEL**2) * np.clip((filled - 4) / 8, 0, 1)
 
 
 @cache

@@ -103,3 +103,24 @@ def test_bad_input_is_refused_by_name(name):
     }.items():
         with pytest.raises(CsiloopError, match=cause):
             call()
+
+
+def test_nothing_later_changes_a_result_or_its_state(name):
+    predictor, estimates = make_predictor(name, PANEL, PILOTS), moving()
+    whole, _ = run(predictor, estimates)
+    early, state = run(predictor, estimates[:5])
+    np.testing.assert_array_equal(early, whole[:5])
+    estimates[:] = 0
+    predictor.at(state, 1)[:] = 0
+    np.testing.assert_array_equal(predictor.at(state, 1), whole[4])
+
+
+def test_an_empty_batch_passes(name):
+    later, _ = run(make_predictor(name, PANEL, PILOTS), moving(3, users=0))
+    assert later.shape == (3, 0, 1, PANEL.ports, PILOTS)
+
+
+def test_its_operations_grow_with_the_antennas(name):
+    predictor = make_predictor(name, PANEL, PILOTS)
+    one, four = (predictor.predictor_flops(moving(1, rx=rx)[0]) for rx in (1, 4))
+    assert 2 * one < four < 4 * one
