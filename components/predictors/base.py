@@ -138,6 +138,8 @@ class Predictor(Component):
         self._check_state(state)
         if (shape := state.history[:, 0].shape) != estimate.shape:
             raise CsiloopError(f"the state is of estimates {list(shape)}, and this one is {list(estimate.shape)}")
+        if not len(estimate):
+            return state
         variances = np.concatenate([noise_var[:, None], state.noise_var[:, :-1]], axis=1)
         after = PredictorState(np.empty_like(state.history), variances, np.minimum(state.filled + 1, self.window))
         after.history[:, 0] = estimate
@@ -145,9 +147,9 @@ class Predictor(Component):
         turns = phase_and_timing(estimate, self.at(state, 1), prior)
         for user, (history, count) in enumerate(zip(after.history, after.filled, strict=True)):
             np.multiply(state.history[user, : count - 1], turns[user], out=history[1:count])
-            estimates, noise_var = normalized(after, user)[:2]
+            estimates, relative_noise, _ = normalized(after, user)
             by_stream = estimates.reshape(count, -1, len(self._beam_matrix), self.frequencies)
-            history[1:count] *= residual_ramps(by_stream, noise_var, self._beam_matrix)[1:, None, None]
+            history[1:count] *= residual_ramps(by_stream, relative_noise, self._beam_matrix)[1:, None, None]
             history[count:] = history[count - 1]
         return after._replace(model=state.model)
 
