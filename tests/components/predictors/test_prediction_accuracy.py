@@ -220,3 +220,19 @@ def test_a_spectrum_without_a_gap_is_not_interpolated_but_held():
     assert abs(weights[0, BEFORE]) > 0.9
     tones = np.exp(2j * np.pi * np.outer(np.arange(TAPS) - BEFORE - 0.4, np.linspace(-0.25, 0.25, 11)))
     np.testing.assert_allclose(weights[1] @ tones, 1, atol=0.03)
+
+
+@each_predictor
+def test_a_channel_lost_in_noise_still_points_along_the_newest_estimate(name):
+    predictor = make_predictor(name, PANEL, PILOTS)
+    state = None
+    for estimate in noise(4, 2, 1, PANEL.ports, PILOTS):
+        later, state = predictor.step(estimate, state, noise_var=100)
+    assert loss_db(later, estimate) < -40
+
+
+@each_predictor
+def test_a_growing_channel_is_not_continued_without_bound(name):
+    predictor, still = make_predictor(name, PANEL, PILOTS, order=2), paths((0,))(0)
+    state, _ = follow(predictor, lambda time: 1.3**time * still, 6, 0)
+    assert abs(predictor.at(state, 1000)).max() < 10
