@@ -16,10 +16,10 @@ DMRS_PORTS = 8
 class LinkSettings(Settings):
     snr_db: float = Field(10, ge=-50, le=50)
     """Total transmit power per resource element times mean element gain, over noise, before beamforming."""
-    users: int = Field(1, ge=1, le=8)
-    """Users that share the band. For throughput, the scheduler serves as many of them as pays."""
+    users: int = Field(1, ge=1, le=32)
+    """Users in a cell. For throughput, the scheduler serves as many of them together as pays, on up to 8 layers."""
     rank: int = Field(1, ge=1, le=4)
-    """Layers per user. For throughput it is the limit, and each UE reports its own rank."""
+    """Layers per user. For throughput it is the limit: each UE reports a rank, and the gNB serves it or a lower one."""
     precoder: Annotated[Literal["zf", "rzf", "slnr", "random"], AnyCase] = "rzf"
     """How users are kept apart. A lone user gets its eigenvectors (MRT); `random` ignores the reports."""
     prg: Annotated[Literal[2, 4, "wideband", "subcarrier"], AnyCase] = 2
@@ -28,16 +28,25 @@ class LinkSettings(Settings):
     """BLER and throughput: the time between reports, and between CSI-RS."""
     report_delay_ms: float = Field(4, ge=0, le=LONGEST_MS)
     """BLER and throughput: the time from a CSI-RS to the first slot that uses its report."""
-    round_trip_ms: float = Field(8, gt=0, le=LONGEST_MS)
-    """The time from a transmission to the first slot in which its sender can act on the ACK or NACK."""
+    warm_up_ms: float | None = Field(None, ge=0, le=LONGEST_MS)
+    """BLER and throughput: the time that is served but not scored, rounded up to whole report periods. Left out, none
+    for BLER, and for throughput the least that the gNB needs: 20 ms at the default timing."""
     control_symbols: int = Field(2, ge=0, le=3)
     """BLER and throughput: symbols of each slot that carry control."""
     receiver: Annotated[Literal["dmrs", "ideal"], AnyCase] = "dmrs"
     """BLER and throughput: the UE estimates its channel and interference from DM-RS, or knows them."""
     decoding: Annotated[Literal["tables", "ldpc"], AnyCase] = "tables"
-    """Throughput: EESM and BLER tables, or the full LDPC chain for every counted block."""
+    """Throughput: EESM and BLER tables, or the full LDPC chain for every block."""
     target_bler: float = Field(0.1, ge=0.01, le=0.5)
-    """Throughput: what the outer loop aims at."""
+    """Throughput: the share of first transmissions that the outer loop lets fail."""
+    cqi: Annotated[Literal["subband", "wideband"], AnyCase] = "subband"
+    """Throughput: whether the UE adds a CQI for each subband, so that users can be given different subbands."""
+    round_trip_ms: float = Field(8, gt=0, le=1000)
+    """Throughput: the time from a block to the first slot in which the gNB can act on its ACK or NACK."""
+    harq_transmissions: int = Field(4, ge=1, le=8)
+    """Throughput: the most transmissions of one block. 1 turns HARQ off."""
+    harq_processes: int | None = Field(None, ge=1, le=32)
+    """Throughput: the most blocks that a user has in flight. Left out, enough to fill the round trip."""
     mcs: int = Field(13, ge=0, le=27)
     """BLER: the fixed MCS, from the 256QAM table of TS 38.214."""
     min_errors: int = Field(100, ge=1, le=10**9)

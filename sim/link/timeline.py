@@ -1,5 +1,6 @@
-"""When reports are made, which slots they serve, and how much of each slot carries data."""
+"""When reports are made, which slots they serve and which of those are scored, and how much of a slot carries data."""
 
+import math
 from dataclasses import dataclass
 from typing import Self
 
@@ -10,13 +11,18 @@ from csiloop.components import CsiloopError
 from ..signals.settings import System
 from .settings import SUBCARRIERS_PER_RB, LinkSettings
 
+# The gNB needs the ACKs of this many slots, and this many reports, before it does as well as it will later.
+LEARNING_SLOTS, _LEARNING_REPORTS = 12, 3
+_FEWEST_SCORED_SLOTS = 20
+
 
 @dataclass(frozen=True)
 class Timeline:
-    """Each snapshot stands for one PDSCH slot. `reports` and `delay` count snapshots.
+    """One PDSCH slot is simulated at each snapshot. `reports`, `delay`, `warm_up` and `round_trip` count snapshots.
 
     `subcarriers` counts those in whole resource blocks. `data_elements` is the data resource elements of one layer in
-    one slot. `slots_per_s` is the slot rate, less the share of the data elements that CSI-RS takes.
+    one slot. `slots_per_s` is the carrier's slot rate, less the share of the data elements that CSI-RS takes. A user
+    has blocks in flight at no more than `processes` snapshots.
     """
 
     reports: range
@@ -24,21 +30,41 @@ class Timeline:
     subcarriers: int
     data_elements: int
     slots_per_s: float
+    warm_up: int = 0
+    round_trip: int = 1
+    processes: int = 1
 
     @property
     def snapshots(self) -> np.ndarray:
         """The snapshots that use each report, [report, slot]."""
         return np.add.outer(self.reports, self.delay + np.arange(self.reports.step))
 
+    @property
+    def scored_reports(self) -> slice:
+        return slice(self.warm_up // self.reports.step, None)
+
     @classmethod
-    def plan(cls, system: System, link: LinkSettings, fewest_reports: int = 1) -> Self:
+    def plan(cls, system: System, link: LinkSettings, adaptive: bool = False) -> Self:
+        """The timeline of a fixed MCS, or of an `adaptive` gNB, which needs a warm-up and enough slots after it."""
         period, delay = (_in_snapshots(system, key, link) for key in ("report_period_ms", "report_delay_ms"))
+        slot_ms = system.channel.slot_ms
+        round_trip = _rounded_up(link.round_trip_ms / slot_ms)
+        least = max(_rounded_up((round_trip + LEARNING_SLOTS) / period), _LEARNING_REPORTS) if adaptive else 0
+        warm_up = least if link.warm_up_ms is None else _rounded_up(link.warm_up_ms / link.report_period_ms)
+        if warm_up < least:
+            raise CsiloopError(
+                f"link.warm_up_ms must be at least {least * link.report_period_ms:g}, not {link.warm_up_ms:g},"
+                " for the gNB to have learned from enough ACKs and reports"
+            )
+        fewest = warm_up + (_rounded_up(_FEWEST_SCORED_SLOTS / period) if adaptive else 1)
         first, width = system.report_snapshots.start, system.carrier.width
         reports = range(first, system.channel.slots - delay - period + 1, period)
-        if len(reports) < fewest_reports:
+        if len(reports) < fewest:
             raise CsiloopError(
-                f"channel.slots must be at least {first + delay + fewest_reports * period}, not {system.channel.slots},"
-                f" to hold {fewest_reports} × link.report_period_ms after link.report_delay_ms"
+                f"channel.slots must be at least {first + delay + fewest * period}, not {system.channel.slots},"
+                f" to hold {fewest} × link.report_period_ms after link.report_delay_ms"
+                + f", of which {warm_up} warm up"
+                * (warm_up > 0)
             )
         band = width - width % SUBCARRIERS_PER_RB
         if not band:
@@ -48,7 +74,27 @@ class Timeline:
         pilot_slots_per_s = pilots / elements * 1e3 / link.report_period_ms
         if pilot_slots_per_s >= slots_per_s:
             raise CsiloopError(f"pilots every {link.report_period_ms:g} ms would leave no room for data")
-        return cls(reports, delay, band, elements, slots_per_s - pilot_slots_per_s)
+        processes = _processes(link, slots_per_s * slot_ms / 1e3, round_trip) if adaptive else 1
+        return cls(
+            reports, delay, band, elements, slots_per_s - pilot_slots_per_s, warm_up * period, round_trip, processes
+        )
+
+
+def _processes(link: LinkSettings, slots_per_snapshot: float, round_trip: int) -> int:
+    """A snapshot's block stands for one in each of the carrier's slots up to the next snapshot."""
+    if link.harq_processes is None:
+        return round_trip
+    snapshots = link.harq_processes / slots_per_snapshot
+    if snapshots < round_trip and not np.isclose(snapshots, round(snapshots)):
+        raise CsiloopError(
+            f"link.harq_processes = {link.harq_processes} is not a multiple of the {slots_per_snapshot:g} slots in"
+            " channel.slot_ms; leave it out, or shorten channel.slot_ms"
+        )
+    return min(round(snapshots), round_trip)
+
+
+def _rounded_up(count: float) -> int:
+    return math.ceil(count * (1 - 1e-9))
 
 
 def _in_snapshots(system: System, key: str, link: LinkSettings) -> int:

@@ -20,6 +20,7 @@ from ..loop.messages import Decoded, Knowledge
 from ..loop.prediction import TimeOfUse
 from ..loop.run import LoopRun
 from ..loop.settings import FeedbackSettings
+from ..signals.link_budget import downlink_sinr_db
 from .base import Samples, Score
 from .setup import Setup
 
@@ -208,6 +209,7 @@ class SpectralEfficiency(PerReport):
                 user_ids=run.channels.user_ids,
                 interference=run.once_per_block(_prefix_interference),
                 csi_modes=modes[:, interval],
+                sinr_db=downlink_sinr_db(run.channels, run.system, self.link.snr_db),
             )
             for interval, snapshots in self.uses(snapshot, knowledge)
             for later in snapshots.tolist()

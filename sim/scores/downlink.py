@@ -10,11 +10,13 @@ from csiloop.components import CsiloopError
 from ..link.settings import DMRS_PORTS, LinkSettings
 from ..link.timeline import Timeline
 from ..loop.run import LoopRun
+from ..signals.link_budget import downlink_sinr_db
 from . import link_inputs
 from .base import Ratio, Samples, Score, Stop
 from .setup import Setup
 
 if TYPE_CHECKING:
+    from ..link.mac.downlink import Downlink
     from ..link.phy.true_channel import TrueChannel
 
 # One user's errors come in runs, so a count of errors alone can rest on very few users.
@@ -29,11 +31,11 @@ class LinkScore(Score):
     timeline: Timeline
 
     max_block_users = 32
-    fewest_reports: ClassVar[int] = 1
+    adaptive: ClassVar[bool] = False
 
     @classmethod
     def of(cls, setup: Setup) -> Self:
-        timeline = Timeline.plan(setup, setup.link, cls.fewest_reports)
+        timeline = Timeline.plan(setup, setup.link, cls.adaptive)
         return cls(timeline.reports, setup.link, timeline)
 
     @property
@@ -44,6 +46,9 @@ class LinkScore(Score):
     def stored_bands(self) -> int:
         # The channel of each PDSCH slot is stored too, but on few subcarriers and in one copy.
         return len(self.snapshots) + self.timeline.snapshots.size // 16
+
+    def sinr_db(self, run: LoopRun) -> np.ndarray:
+        return downlink_sinr_db(run.channels, run.system, self.link.snr_db)
 
     def true_channel(self, run: LoopRun) -> "TrueChannel":
         prg_subcarriers = self.link.prg_subcarriers(run.system.carrier.width)
@@ -68,36 +73,55 @@ class Bler(LinkScore):
         from ..link.phy.block_errors import lost_blocks
 
         modes = link_inputs.modes(run, self.timeline, self.link, self.link.rank)
-        lost = lost_blocks(self.true_channel(run), modes[:, :, 0], self.link, run.system.seed)
-        sent = np.full_like(lost, self.timeline.snapshots.size)
-        return {"bler": Ratio(lost, sent), "bits": link_inputs.bits(run, self.timeline, self.link.rank).mean(axis=1)}
+        lost = lost_blocks(self.true_channel(run), modes, self.sinr_db(run), self.link, run.system.seed)
+        sent = np.full_like(lost, self.timeline.snapshots.size - self.timeline.warm_up)
+        bits = link_inputs.bits(run, self.timeline, self.link.rank)[:, self.timeline.scored_reports]
+        return {"bler": Ratio(lost, sent), "bits": bits.mean(axis=1)}
 
 
 @dataclass(frozen=True)
 class Throughput(LinkScore):
-    """The adaptive downlink. Each user's figure is multiplied by `link.users`, so that the mean is the cell's."""
+    """The adaptive downlink. Where a metric is the cell's, each user's figure is multiplied by `link.users`."""
 
-    # The outer loop settles by replaying the run. On fewer reports it would learn each one's true SINR.
-    fewest_reports = 8
+    adaptive = True
 
-    def measure(self, run: LoopRun, metrics: set[str]) -> dict[str, Samples]:
-        from ..link.mac.throughput import Reports, deliver
+    def downlink(self, run: LoopRun) -> "Downlink":
+        from ..link.mac.downlink import Downlink, Feedback
 
-        link, ranks = self.link, range(1, self.link.rank + 1)
+        link, timeline, ranks = self.link, self.timeline, range(1, self.link.rank + 1)
         if link.rank > 1 and run.loop.reports_precoders and run.loop.codec.has_memory:
             raise CsiloopError("precoders that build on earlier reports cannot change rank; set link.rank = 1")
-        inputs = [(run, self.timeline, link, rank) for rank in ranks]
-        reports = [Reports(link_inputs.modes(*of)[:, :, 0], link_inputs.assumed_gains(*of)) for of in inputs]
-        delivery = deliver(self.true_channel(run), reports, link, run.system.seed)
-        bits = np.choose(delivery.ranks - 1, [link_inputs.bits(run, self.timeline, rank) for rank in ranks])
-        to_mbps = link.users * self.timeline.slots_per_s / 1e6
+        feedback = Feedback(
+            [link_inputs.modes(run, timeline, link, rank) for rank in ranks],
+            [link_inputs.assumed_gains(run, timeline, link, rank) for rank in ranks],
+            link_inputs.arrived(run, timeline),
+            np.array(run.system.grid.downlink),
+            of_channel=not run.loop.reports_precoders,
+        )
+        return Downlink(self.true_channel(run), feedback, self.sinr_db(run), link, run.system.seed)
+
+    def measure(self, run: LoopRun, metrics: set[str]) -> dict[str, Samples]:
+        from ..link.mac.throughput import Delivery, deliver
+
+        users, timeline, whole = self.link.users, self.timeline, deliver(self.downlink(run))
+        scored = Delivery(
+            *(by_slot[:, timeline.warm_up :].mean(axis=1) for by_slot in whole[:-1]),
+            whole.reported_ranks[:, timeline.scored_reports].mean(axis=1),
+        )
+        by_rank = [link_inputs.bits(run, timeline, rank) for rank in range(1, self.link.rank + 1)]
+        by_report, to_mbps = whole.bits.reshape(-1, *timeline.snapshots.shape).mean(axis=2), timeline.slots_per_s / 1e6
         return {
-            "throughput_mbps": delivery.bits * to_mbps,
-            "shannon_mbps": delivery.shannon_bits * to_mbps,
-            "achieved_bler": Ratio(delivery.lost, delivery.blocks),
-            "scheduled_users": delivery.blocks * link.users,
-            "reported_rank": delivery.ranks.mean(axis=1),
-            "bits": bits.mean(axis=1),
+            "throughput_mbps": users * scored.bits * to_mbps,
+            "throughput_by_report_mbps": users * by_report * to_mbps,
+            "user_throughput_mbps": scored.bits * to_mbps,
+            "shannon_mbps": users * scored.shannon_bits * to_mbps,
+            "achieved_bler": Ratio(scored.first_lost, scored.first),
+            "residual_bler": Ratio(scored.dropped, scored.blocks),
+            "scheduled_users": users * scored.band,
+            "reported_rank": scored.reported_ranks,
+            "served_rank": Ratio(scored.layers, scored.band),
+            "geometry_sinr_db": 10 ** (self.sinr_db(run) / 10),
+            "bits": np.choose(whole.reported_ranks - 1, by_rank)[:, timeline.scored_reports].mean(axis=1),
         }
 
 

@@ -25,7 +25,7 @@ SYMBOLS = LINK.data_symbols * BAND * LAYERS
 
 
 def ours(channel):
-    rng, arrived = np.random.default_rng(1), channel[None, :, None]
+    rng, arrived = np.random.default_rng(1), channel[None]
     ranks = np.array([LAYERS])
     return lambda noise_var: sum(
         not send_slot(arrived, ranks, [MCS], np.array([noise_var]), LINK, [rng])[0] for _ in range(BATCH)
@@ -58,7 +58,8 @@ def waterfall_db(channel):
     """Where the tables put a BLER of one half."""
 
     def excess(snr_db):
-        sinrs = slot_sinrs(channel[None, None, :, None, :, None], np.full((1, 1), 10 ** (-snr_db / 10)), LINK)
+        own = channel[:, :, None]
+        sinrs = slot_sinrs(own, 0 * own, np.array([10 ** (-snr_db / 10)]), LINK)
         return bler_table(SYMBOLS).bler(sinrs.ravel())[MCS] - 0.5
 
     return brentq(excess, 0, 40)

@@ -1,1 +1,1 @@
-"""Link adaptation: RI and CQI, the scheduler, the outer loop, and the throughput that they deliver."""
+"""The adaptive downlink: RI and CQI, the gNB's scheduler, outer loop and HARQ, and the throughput that they deliver."""

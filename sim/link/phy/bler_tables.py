@@ -8,6 +8,7 @@ with its mean stored as a gap to Shannon's limit. tests/benchmarks/bler_tables.p
 import functools
 import json
 from importlib import resources
+from typing import Any
 
 import numpy as np
 from scipy.special import ndtr, ndtri
@@ -15,49 +16,60 @@ from scipy.special import ndtr, ndtri
 from .shannon import shannon_sinr_db
 from .transport import BlockSizes, block_sizes
 
-TABLE_VERSION = 1
+TABLE_VERSION = 2
 
 
-def shannon_db(sizes: BlockSizes, symbols: int) -> np.ndarray:
-    """The SNR at which capacity equals each MCS's bits per symbol, [mcs]."""
-    return shannon_sinr_db(sizes.block_bits * sizes.blocks / symbols)
+def shannon_db(sizes: BlockSizes, symbols: int | range) -> np.ndarray:
+    """The SNR at which capacity equals each MCS's bits per symbol, [..., mcs]."""
+    return shannon_sinr_db(sizes.block_bits * sizes.blocks / np.asarray(symbols)[..., None])
 
 
 def effective_sinr_db(sinrs: np.ndarray, betas: np.ndarray) -> np.ndarray:
-    """EESM, as a log-sum-exp that cannot underflow: [..., element] -> [..., beta]."""
-    lowest = sinrs.min(axis=-1, keepdims=True)
-    excess, mean = lowest - sinrs, np.full(sinrs.shape[-1], 1 / sinrs.shape[-1], sinrs.dtype)
-    means = np.stack([np.exp(np.maximum(excess * (1 / beta), -60)) @ mean for beta in betas.tolist()], axis=-1)
+    """EESM, as a log-sum-exp that cannot underflow: `sinrs` [..., element] and `betas` [..., beta] -> [..., beta].
+
+    Elements that are NaN do not count.
+    """
+    lowest, counted = np.fmin.reduce(sinrs, axis=-1, keepdims=True), ~np.isnan(sinrs)
+    exponents = (lowest - sinrs)[..., None, :] * (1 / betas[..., None]).astype(sinrs.dtype)
+    means = np.exp(np.fmax(exponents, -60)).sum(axis=-1) / counted.sum(axis=-1, keepdims=True)
     return 10 * np.log10(np.maximum(lowest - betas * np.log(means), 1e-9))
 
 
 class BlerTable:
-    """Transport blocks of `symbols` QAM symbols over all layers."""
+    """Transport blocks of `symbols` QAM symbols over all layers. A range of them adds a first axis to every result.
 
-    def __init__(self, symbols: int) -> None:
+    A code block decodes on AWGN from an SNR with the mean `centres_db` [..., mcs] and the deviation `widths_db`.
+    `combining_gaps_db` [mcs, transmission] is what soft combining needs beyond its model in `soft_combining.py`.
+    """
+
+    def __init__(self, symbols: int | range) -> None:
         rows = json.loads(resources.files(__package__).joinpath("bler_tables.json").read_text())["mcs"]
         self.sizes = block_sizes(symbols)
-        self._betas = np.array([row["beta"] for row in rows])
-        gaps_db, self._widths_db = np.transpose(
-            [
-                [np.interp(np.log(bits), np.log(row["block_bits"]), row[key]) for key in ("gap_db", "width_db")]
-                for bits, row in zip(self.sizes.block_bits, rows, strict=True)
-            ]
-        )
-        self._centres_db = shannon_db(self.sizes, symbols) + gaps_db
+        self.betas = np.array([row["beta"] for row in rows])
+        self.combining_gaps_db = np.array([[0, *row["combining_gap_db"]] for row in rows])
+
+        def interpolated(key: str) -> np.ndarray:
+            by_mcs = zip(np.log(self.sizes.block_bits.T), rows, strict=True)
+            return np.transpose([np.interp(bits, np.log(row["block_bits"]), row[key]) for bits, row in by_mcs])
+
+        self.widths_db = interpolated("width_db")
+        self.centres_db = shannon_db(self.sizes, symbols) + interpolated("gap_db")
 
     def effective_db(self, sinrs: np.ndarray) -> np.ndarray:
         """Linear SINRs [..., element] -> the SNR on AWGN that is as good, [..., mcs]."""
-        return effective_sinr_db(sinrs, self._betas)
+        return effective_sinr_db(sinrs, self.betas)
 
     def bler(self, sinrs: np.ndarray) -> np.ndarray:
         """The chance of losing the block: linear SINRs [..., element] -> [..., mcs]."""
-        margins = (self.effective_db(sinrs) - self._centres_db) / self._widths_db
-        return 1 - ndtr(margins) ** self.sizes.blocks
+        return self.bler_at(self.effective_db(sinrs) - self.centres_db)
+
+    def bler_at(self, margins_db: np.ndarray, formats: Any = ...) -> np.ndarray:
+        """The same at `margins_db` above the centres of the waterfalls that the index `formats` picks."""
+        return 1 - ndtr(margins_db / self.widths_db[formats]) ** self.sizes.blocks[formats]
 
     def needed_db(self, bler: float) -> np.ndarray:
-        """The SNR on AWGN that gives this BLER, [mcs]."""
-        return self._centres_db + self._widths_db * ndtri((1 - bler) ** (1 / self.sizes.blocks))
+        """The SNR on AWGN that gives this BLER, [..., mcs]."""
+        return self.centres_db + self.widths_db * ndtri((1 - bler) ** (1 / self.sizes.blocks))
 
 
 bler_table = functools.cache(BlerTable)

@@ -1,4 +1,4 @@
-"""Belief propagation on NR's LDPC graphs: Sionna's flooding sum-product decoder, compiled, with early stopping.
+"""NR's LDPC codes: an encoder of the whole codeword, and Sionna's flooding sum-product decoder with early stopping.
 
 Messages are likelihood ratios P(0)/P(1), so an iteration takes no logarithm, and each step runs over one lifted
 edge's contiguous bits.
@@ -25,6 +25,27 @@ class Graph(NamedTuple):
     shifts: np.ndarray
 
 
+def encode(payload: np.ndarray, graph: Graph) -> np.ndarray:
+    """Bits [block, column, lifting] -> the same, followed by every column of parity."""
+    (blocks, known, lifting), rows = payload.shape, len(graph.starts) - 1
+    # Storing each column twice in a row turns a cyclic shift into a slice.
+    bits = np.zeros((known + rows, blocks, 2 * lifting), bool)
+    bits[:known] = np.tile(payload.swapaxes(0, 1), 2)
+
+    def check(first_row: int, last_row: int) -> np.ndarray:
+        edges = range(graph.starts[first_row], graph.starts[last_row + 1])
+        return np.logical_xor.reduce([bits[graph.columns[e], :, graph.shifts[e] :][:, :lifting] for e in edges])
+
+    # In the sum of the first four checks all parity cancels but one shift of the first column.
+    core = slice(graph.starts[4])
+    shift = np.bitwise_xor.reduce(graph.shifts[core][graph.columns[core] == known])
+    bits[known] = np.tile(np.roll(check(0, 3), shift, axis=-1), 2)
+    # Every other check then has one unknown column, which is not shifted.
+    for row in (0, 1, 2, *range(4, rows)):
+        bits[known + row + (row < 3)] = np.tile(check(row, row), 2)
+    return bits[..., :lifting].swapaxes(0, 1)
+
+
 @compiled(fastmath=True, error_model="numpy")
 def decodes(ratios: np.ndarray, sent: np.ndarray, graph: Graph) -> bool:
     """Whether channel `ratios` [column, lifting] lead to the bits `sent` [bit] within `ITERATIONS`.
@@ -33,7 +54,6 @@ def decodes(ratios: np.ndarray, sent: np.ndarray, graph: Graph) -> bool:
     """
     width, lifting = ratios.shape
     messages = np.ones((len(graph.columns), lifting), np.float32)
-    # Storing each column twice in a row turns a cyclic shift into a slice.
     beliefs = np.empty((width, 2 * lifting), np.float32)
     products = np.ones((width, 2 * lifting), np.float64)
     scratch = np.empty((2, np.diff(graph.starts).max() + 1, lifting), np.float32)

@@ -16,6 +16,11 @@ def hermitian(a: np.ndarray) -> np.ndarray:
     return a.conj().swapaxes(0, 1)
 
 
+def covariance(a: np.ndarray) -> np.ndarray:
+    """A·Aᴴ: [i, k, ...] -> [i, i, ...]."""
+    return product(a, hermitian(a))
+
+
 def loaded_inverse(a: np.ndarray, loading: np.ndarray | float) -> np.ndarray:
     """(A + loading·I)⁻¹ for positive semi-definite A [n, n, ...], by Gauss-Jordan elimination."""
     a = a.copy()
@@ -41,12 +46,11 @@ def own_and_interference(arrived: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """
     groups, users, rx, _, _, slots, tones = arrived.shape
     own = np.ascontiguousarray(np.einsum("guruyst->rygust", arrived))
-    covariance = np.zeros((rx, rx, groups, users, slots, tones), arrived.dtype)
+    interference = np.zeros((rx, rx, groups, users, slots, tones), arrived.dtype)
     for user in range(users):
         for sender in set(range(users)) - {user}:
-            leak = np.moveaxis(arrived[:, user, :, sender], 0, 2)
-            covariance[:, :, :, user] += product(leak, hermitian(leak))
-    return own, covariance
+            interference[:, :, :, user] += covariance(np.moveaxis(arrived[:, user, :, sender], 0, 2))
+    return own, interference
 
 
 def mmse_errors(own: np.ndarray, precision: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

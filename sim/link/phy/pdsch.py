@@ -1,8 +1,9 @@
 """One PDSCH slot: coded blocks on a resource grid, through the precoded channel and the UE's receiver.
 
-`send_slot` runs it bit by bit. `slot_sinrs` gives the SINRs that the same receiver would see, for the BLER tables.
+`send_bits` runs it bit by bit. `slot_sinrs` gives the SINRs that the same receiver would see, for the BLER tables.
 """
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,7 +13,7 @@ from csiloop.components.core.arrays import phasor
 from ...core.seeding import complex_normal
 from ..settings import DMRS_SYMBOLS, SUBCARRIERS_PER_RB, LinkSettings
 from . import dmrs
-from .mmse import hermitian, ideal_sinrs, mmse_errors, noise_precision, own_and_interference, product, sinrs
+from .mmse import covariance, mmse_errors, noise_precision, product, sinrs
 from .precoding import in_blocks
 from .qam import demodulate, modulate
 from .transport import transport_format
@@ -37,44 +38,75 @@ def send_slot(
     link: LinkSettings,
     rngs: Sequence[np.random.Generator],
 ) -> np.ndarray:
-    """Sends each user one transport block, and says which were decoded, [user].
+    """Sends each user one transport block on the whole band, and says which were decoded, [user].
 
-    `arrived` [user, rx, sender, layer, subcarrier] is the channel times the precoders; sender i serves user i on its
-    first `ranks[i]` layers.
+    `arrived` [user, rx, layer, subcarrier] is the channel times the precoders. Each user in turn has `ranks` [user] of
+    the layers.
     """
-    users, rx, *_, band = arrived.shape
-    symbols = link.data_symbols
-    formats = [transport_format(int(m), symbols * band, int(rank)) for m, rank in zip(mcs, ranks, strict=True)]
-    layers = np.split(np.arange(sum(ranks)), np.cumsum(ranks)[:-1])
-    ports = np.concatenate(dmrs.assign_ports(tuple(map(int, ranks))))
+    band = arrived.shape[-1]
+    codes = [transport_format(int(m), link.data_symbols * band, int(r)) for m, r in zip(mcs, ranks, strict=True)]
+    payloads = [int(rng.integers(len(code.codewords))) for code, rng in zip(codes, rngs, strict=True)]
+    bits = [code.codewords[payload] for code, payload in zip(codes, payloads, strict=True)]
+    llrs = send_bits(arrived, np.repeat(ranks[:, None], band, axis=1), bits, noise_vars, link, rngs)
+    return np.array([code.delivers(*heard) for code, *heard in zip(codes, llrs, payloads, strict=True)])
+
+
+def send_bits(
+    arrived: np.ndarray,
+    ranks: np.ndarray,
+    bits: Sequence[np.ndarray],
+    noise_vars: np.ndarray,
+    link: LinkSettings,
+    rngs: Sequence[np.random.Generator],
+) -> list[np.ndarray]:
+    """Sends each user its coded `bits`, and returns log P(0)/P(1) for them as that user receives them.
+
+    `arrived` is [user, rx, layer, subcarrier]. `ranks` [user, subcarrier] is a user's rank, or 0 outside its
+    allocation. On each subcarrier the users take the layers in turn. The number of bits decides the modulation.
+    """
+    _, rx, layers, band = arrived.shape
+    symbols, ports = link.data_symbols, _ports(ranks, layers)
     sequence = phasor((np.pi / 2 * (rngs[0].integers(4, size=(DMRS_SYMBOLS, band)) + 0.5)).astype(np.float32))
+    patterns = dmrs.port_patterns(band)[ports, :, np.arange(band)].swapaxes(1, 2) * (ports >= 0)[:, None]
+    grid = np.zeros((layers, DMRS_SYMBOLS + symbols, band), np.complex64)
+    grid[:, :DMRS_SYMBOLS] = patterns * sequence
 
-    grid = np.empty((sum(ranks), DMRS_SYMBOLS + symbols, band), np.complex64)
-    grid[:, :DMRS_SYMBOLS] = dmrs.port_patterns(band)[ports] * sequence
-    payloads: list[int] = []
-    scramblers: list[np.ndarray] = []
-    for code, own, rng in zip(formats, layers, rngs, strict=True):
-        payloads.append(int(rng.integers(len(code.codewords))))
-        scramblers.append(rng.integers(2, size=(len(code.codewords[0]),), dtype=np.bool_))
-        data = modulate(code.codewords[payloads[-1]] ^ scramblers[-1], code.bits_per_symbol)
-        grid[own, DMRS_SYMBOLS:] = data.reshape(symbols, band, -1).transpose(2, 0, 1)
+    sent = []
+    for allocation, first, coded, rng in zip(ranks, ranks.cumsum(axis=0) - ranks, bits, rngs, strict=True):
+        tones = np.flatnonzero(allocation)
+        own = first[tones] + np.arange(allocation.max())[:, None]
+        order, scrambler = len(coded) // (symbols * own.size), rng.integers(2, size=len(coded), dtype=np.bool_)
+        grid[own, DMRS_SYMBOLS:, tones] = modulate(coded ^ scrambler, order).reshape(symbols, len(tones), -1).T
+        sent.append((tones, own, order, scrambler))
 
-    channels = arrived[:, :, np.arange(arrived.shape[3]) < ranks[:, None]]
-    decoded = np.empty(users, bool)
-    for user, (code, own, noise_var) in enumerate(zip(formats, layers, map(float, noise_vars), strict=True)):
-        received = product(channels[user][:, :, None], grid[:, None])[:, 0]
-        received += complex_normal(rngs[user], (rx, *grid.shape[1:])) * noise_var**0.5
+    llrs = []
+    for heard, (tones, own, order, scrambler), noise_var, rng in zip(arrived, sent, noise_vars, rngs, strict=True):
+        received = product(heard[..., None, tones], grid[:, None][..., tones])[:, 0]
+        received += complex_normal(rng, received.shape) * float(noise_var) ** 0.5
         if _knows_channel(link):
-            others = np.delete(channels[user], own, axis=1)
-            leak = np.einsum("ilk,jlk->ijk", others, others.conj())
-            channel, precision = channels[user][:, own], noise_precision(leak, noise_var)
+            others = heard[..., tones] * (np.arange(layers)[:, None, None] != own).all(axis=1)
+            channel, precision = heard[:, own, tones], noise_precision(covariance(others), float(noise_var))
         else:
-            pilots = received[:, :DMRS_SYMBOLS] * sequence.conj()
-            channel, precision = _estimate(pilots, ports[own], link.prg_subcarriers(band), noise_var)
-        llrs = demodulate(*_equalize(received[:, DMRS_SYMBOLS:], channel, precision), code.bits_per_symbol)
-        llrs *= 1 - 2 * scramblers[user].view(np.int8)
-        decoded[user] = code.delivers(llrs, payloads[user])
-    return decoded
+            pilots, own_ports = received[:, :DMRS_SYMBOLS] * sequence[:, tones].conj(), ports[own, tones]
+            channel, precision = np.empty((rx, *own.shape), np.complex64), np.empty((rx, rx, len(tones)), np.complex64)
+            # The UE estimates together all the subbands in which it has the same ports.
+            port_sets = (1 << own_ports).sum(axis=0)
+            for same in port_sets == np.unique(port_sets)[:, None]:
+                measured = pilots[..., same], own_ports[:, same.argmax()], link.prg_subcarriers(same.sum())
+                channel[..., same], precision[..., same] = _estimate(*measured, float(noise_var))
+        soft = demodulate(*_equalize(received[:, DMRS_SYMBOLS:], channel, precision), order)
+        llrs.append(soft * (1 - 2 * scrambler.view(np.int8)))
+    return llrs
+
+
+def _ports(ranks: np.ndarray, layers: int) -> np.ndarray:
+    """The DM-RS port of each layer, or -1 where it is unused: `ranks` [user, subcarrier] -> [layer, subcarrier]."""
+    ports = np.full((layers, ranks.shape[1]), -1)
+    edges = [0, *np.flatnonzero(np.diff(ranks).any(axis=0)) + 1, ranks.shape[1]]
+    for start, stop in itertools.pairwise(edges):
+        used = sum(dmrs.assign_ports(tuple(filter(None, ranks[:, start].tolist()))), ())
+        ports[: len(used), start:stop] = np.reshape(used, (-1, 1))
+    return ports
 
 
 def _estimate(pilots: np.ndarray, ports: np.ndarray, width: int, noise_var: float) -> tuple[np.ndarray, np.ndarray]:
@@ -84,8 +116,8 @@ def _estimate(pilots: np.ndarray, ports: np.ndarray, width: int, noise_var: floa
     channel = np.stack(estimates, axis=1)
     # Each group fills half of the elements at twice the power, so the residue has the data's covariance.
     residue = pilots - product(channel[:, :, None], dmrs.port_patterns(band)[ports, None])[:, 0]
-    covariance = _window_means(product(residue, hermitian(residue)) / DMRS_SYMBOLS, _WINDOW)
-    return channel, np.repeat(noise_precision(covariance, sum(errors)), _WINDOW, axis=-1)[..., :band]
+    measured = _window_means(covariance(residue) / DMRS_SYMBOLS, _WINDOW)
+    return channel, np.repeat(noise_precision(measured, sum(errors)), _WINDOW, axis=-1)[..., :band]
 
 
 def _equalize(received: np.ndarray, channel: np.ndarray, precision: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -97,17 +129,16 @@ def _equalize(received: np.ndarray, channel: np.ndarray, precision: np.ndarray) 
     return symbols.ravel(), np.broadcast_to(quality.T, symbols.shape).ravel()
 
 
-def slot_sinrs(arrived: np.ndarray, noise_vars: np.ndarray, link: LinkSettings) -> np.ndarray:
-    """`arrived` [group, user, rx, sender, layer, slot, table tone] -> SINRs [layer, group, user, slot, table tone].
+def slot_sinrs(own: np.ndarray, others: np.ndarray, noise_vars: np.ndarray, link: LinkSettings) -> np.ndarray:
+    """The SINRs [layer, user, table tone] of users' `own` layers beside the `others`.
 
-    `noise_vars` is [group, user].
+    Both are the channel times the precoders, [rx, layer, user, table tone]. `noise_vars` is [user].
     """
+    leak, noise = covariance(others), noise_vars.astype(np.float32)[:, None]
     if _knows_channel(link):
-        return ideal_sinrs(arrived, noise_vars.astype(np.float32))
-    own, leak = own_and_interference(arrived)
-    noise = noise_vars.astype(np.float32)[..., None, None]
-    tones, window = arrived.shape[-1], _WINDOW // TONE_STEP
-    errors = dmrs.expected_error(own, link.prg_subcarriers(tones * TONE_STEP), noise[..., 0])
+        return sinrs(mmse_errors(own, noise_precision(leak, noise))[1])
+    tones, window = own.shape[-1], _WINDOW // TONE_STEP
+    errors = dmrs.expected_error(own, link.prg_subcarriers(tones * TONE_STEP), noise[:, 0])
     precision = noise_precision(_window_means(leak, window), noise + errors.sum(axis=0)[..., None])
     # Weights and soft bits that rest on a covariance from N samples lose about 1/N of the SINR per UE antenna.
     precision *= 1 - len(own) / (DMRS_SYMBOLS * _WINDOW)

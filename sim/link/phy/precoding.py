@@ -113,6 +113,16 @@ def precode(kind: str, modes: np.ndarray, ranks: np.ndarray, layers: int) -> np.
     return unit_rows(rows).conj() * (active / np.sqrt(total[..., None])).astype(np.float32)
 
 
+def precode_without_cqi(modes: np.ndarray, sinr_db: np.ndarray, link: LinkSettings) -> np.ndarray:
+    """`precode` for `modes` [user, prg, mode, port], with each run of `link.users` served at `link.rank`.
+
+    The regulariser assumes the full array gain over each user's `sinr_db` [user].
+    """
+    modes = modes.reshape(-1, link.users, *modes.shape[1:])
+    ranks, gains = np.full(modes.shape[:2], link.rank), modes.shape[-1] * 10 ** (sinr_db / 10)
+    return precode(link.precoder, scale_modes(modes, ranks, gains.reshape(*ranks.shape, 1)), ranks, link.rank)
+
+
 def unit_rows(rows: np.ndarray) -> np.ndarray:
     """[..., port] at unit norm. A zero row stays zero."""
     return rows * (1 / np.sqrt(np.maximum(power(rows).sum(axis=-1, keepdims=True), 1e-30)))

@@ -7,7 +7,7 @@ from csiloop.components.core.chunks import chunk_slices
 
 from ..settings import LinkSettings
 from .mmse import ideal_sinrs
-from .precoding import PrgChannel, gnb_modes, precode, random_modes, scale_modes
+from .precoding import PrgChannel, gnb_modes, precode_without_cqi, random_modes
 from .shannon import shannon_rate
 
 _CHUNK_ENTRIES = 2**19
@@ -22,6 +22,7 @@ def spectral_efficiency(
     user_ids: np.ndarray | None = None,
     interference: np.ndarray | float = 0.0,
     csi_modes: np.ndarray | None = None,
+    sinr_db: np.ndarray | None = None,
 ) -> np.ndarray:
     """bit/s/Hz, [user]: each user's rate times `link.users`, so that the mean is the cell's sum rate.
 
@@ -29,14 +30,15 @@ def spectral_efficiency(
     [user, layer, port, subband] with `subbands` [subcarrier]. Each run of `link.users` users is served together, at
     `link.rank` layers each, and users left over score NaN. The UE has an ideal MMSE-IRC receiver. `seed` and
     `user_ids` decide the `random` precoder. `interference` [user] adds to the noise, per unit of transmit power.
-    `csi_modes` are the `gnb_modes` of `csi`, if the caller keeps them across a sweep.
+    `csi_modes` are the `gnb_modes` of `csi`, if the caller keeps them across a sweep. `sinr_db` [user] replaces
+    `link.snr_db`.
     """
     count, rx, ports, band = truth.shape
     if link.rank > min(rx, ports, csi.shape[1]):
         raise CsiloopError(f"link.rank {link.rank} needs as many UE antennas, ports and reported layers")
-    snr = 10 ** (link.snr_db / 10)
+    sinr_db = np.full(count, link.snr_db) if sinr_db is None else sinr_db
     user_ids = np.arange(count) if user_ids is None else user_ids
-    noise_vars = np.broadcast_to(1 / snr + interference, count)
+    noise_vars = 10 ** (-sinr_db / 10) + interference
     rates = np.full(count, np.nan)
     served = count - count % link.users
     step = link.users * max(1, _CHUNK_ENTRIES // (link.users * truth[0].size))
@@ -44,10 +46,7 @@ def spectral_efficiency(
         modes = gnb_modes(csi[some], subbands, link) if csi_modes is None else csi_modes[some]
         if link.precoder == "random":
             modes = random_modes(modes, seed, user_ids[some], 0)
-        modes = modes.reshape(-1, link.users, *modes.shape[1:])
-        ranks = np.full(modes.shape[:2], link.rank)
-        # No CQI is reported here, so the regulariser assumes the full array gain for everyone.
-        precoders = precode(link.precoder, scale_modes(modes, ranks, snr * ports), ranks, link.rank)
+        precoders = precode_without_cqi(modes, sinr_db[some], link)
         channel = PrgChannel(truth[some].reshape(-1, link.users, 1, rx, ports, band), link.prg_subcarriers(band))
         arrived = channel.through(precoders).astype(np.complex128)
         layer_sinrs = ideal_sinrs(arrived, noise_vars[some].reshape(-1, link.users))

@@ -10,50 +10,56 @@ from ...channels.base import Channels
 from ...channels.paths import PathChannels, prefix_gain
 from ..timeline import Timeline
 from .pdsch import TABLE_TONES, TONE_STEP
-from .precoding import PrgChannel
+from .precoding import PrgChannel, in_blocks
 
 
 class TrueChannel:
-    """Channels in groups of `users`, and what each UE receives through them under given precoders.
+    """Channels in cells of `users`, and what each UE receives through them under given precoders.
 
-    Precoders are [group, report, prg, sender, layer, port].
+    Precoders are [cell, prg, layer, port], and in each PRG the users served take the layers in turn. Slots count from
+    the first that a report serves.
     """
 
     def __init__(self, channels: Channels, timeline: Timeline, users: int, prg_subcarriers: int) -> None:
         self.timeline, self.users, self.prg_subcarriers = timeline, users, prg_subcarriers
-        self.user_ids = channels.user_ids.reshape(-1, users)
+        self.user_ids, self.rx_antennas = channels.user_ids.reshape(-1, users), channels.rx_antennas
         self._channels = channels.through_prefix()
-        self._late_covariance = _late_covariance(channels)
+        self._late_covariance = _late_covariance(channels).reshape(len(self.user_ids), users, -1)
+        self._snapshots = timeline.snapshots.ravel()
 
-    def on_table_tones(self, precoders: np.ndarray) -> np.ndarray:
-        """What arrives in every slot, [group · report, user, rx, sender, layer, slot, table tone]."""
-        precoders = self._in_band(precoders)[:, :, TABLE_TONES if self.prg_subcarriers == 1 else slice(None)]
-        arrived = [channel.through(precoders[:, report]) for report, channel in enumerate(self._table_channels)]
-        return np.stack(arrived, axis=1).reshape(-1, *arrived[0].shape[1:])
+    def on_table_tones(self, slot: int, users: np.ndarray, prgs: np.ndarray, precoders: np.ndarray) -> np.ndarray:
+        """What each of `users` [n] receives in its `prgs` [n, prg], as [rx, layer, n, table tone].
 
-    def on_all_subcarriers(self, precoders: np.ndarray, group: int, report: int) -> np.ndarray:
-        """What arrives in one group under one report, [slot, user, rx, sender, layer, subcarrier]."""
-        members = self._channels[group * self.users : (group + 1) * self.users]
-        channel = members.response("downlink", slice(self.timeline.subcarriers), self.timeline.snapshots[report])
-        arrived = PrgChannel(channel[None], self.prg_subcarriers).through(self._in_band(precoders)[None, group, report])
-        return np.moveaxis(arrived[0], 4, 0)
+        `users` count over all cells, and `precoders` are [n, prg, layer, port]. A precoder per subcarrier is given on
+        the table tones alone, and `prgs` then count those. A short last PRG is filled up with zeros.
+        """
+        channel = self._table_channel[slot][users[:, None], prgs]
+        count, prg_count, rx, tones, ports = channel.shape
+        arrived = channel.reshape(count, prg_count, -1, ports) @ precoders.swapaxes(2, 3)
+        arrived = arrived.reshape(count, prg_count, rx, tones, -1).transpose(2, 4, 0, 1, 3)
+        return arrived.reshape(rx, -1, count, prg_count * tones)
 
-    def noise_vars(self, precoders: np.ndarray, snr_db: float) -> np.ndarray:
-        """Noise, plus what the precoded paths past the cyclic prefix turn into interference, [group, report, user]."""
-        groups, reports, prgs, *_, ports = precoders.shape
-        columns = precoders.reshape(groups, reports, -1, ports)
-        sent = (adjoint(columns) @ columns).reshape(groups, reports, -1) / prgs
-        leaked = sent @ self._late_covariance.reshape(groups, self.users, -1).swapaxes(1, 2)
-        return 10 ** (-snr_db / 10) + np.maximum(leaked.real, 0)
+    def on_all_subcarriers(self, slot: int, users: np.ndarray, precoders: np.ndarray) -> np.ndarray:
+        """What `users` of one cell receive under its `precoders` [prg, layer, port], [user, rx, layer, subcarrier]."""
+        band = self.timeline.subcarriers
+        channel = self._channels[users].response("downlink", slice(band), self._snapshots[slot : slot + 1])
+        in_band = precoders[None, : -(-band // self.prg_subcarriers), None]
+        return PrgChannel(channel[None], self.prg_subcarriers).through(in_band)[0, :, :, 0, :, 0]
+
+    def noise_vars(self, precoders: np.ndarray, sinr_db: np.ndarray) -> np.ndarray:
+        """Noise, plus what the precoded paths past the cyclic prefix turn into interference, [cell, user]."""
+        cells, prgs, _, ports = precoders.shape
+        columns = precoders.reshape(cells, -1, ports)
+        leaked = self._late_covariance @ (adjoint(columns) @ columns).reshape(cells, -1, 1) / prgs
+        return 10 ** (-sinr_db.reshape(cells, -1) / 10) + np.maximum(leaked[..., 0].real, 0)
 
     @cached_property
-    def _table_channels(self) -> list[PrgChannel]:
+    def _table_channel(self) -> list[np.ndarray]:
+        """For each slot, [user, prg, rx, table tone, port]."""
         tones, width = np.arange(self.timeline.subcarriers)[TABLE_TONES], -(-self.prg_subcarriers // TONE_STEP)
         by_report = (self._channels.response("downlink", tones, served) for served in self.timeline.snapshots)
-        return [PrgChannel(channel.reshape(-1, self.users, *channel.shape[1:]), width) for channel in by_report]
-
-    def _in_band(self, precoders: np.ndarray) -> np.ndarray:
-        return precoders[:, :, : -(-self.timeline.subcarriers // self.prg_subcarriers)]
+        in_prgs = (in_blocks(channel, min(width, len(tones))).transpose(1, 0, 4, 2, 5, 3) for channel in by_report)
+        return [slot for slots in in_prgs for slot in np.ascontiguousarray(slots)]
 
 
 def _late_covariance(channels: Channels) -> np.ndarray:

@@ -24,7 +24,7 @@ def sionna_encoder(mcs, elements, layers, **options):
 
 
 def awgn_bler(mcs, blocks, snr_db, trials, seed=0):
-    flat, rng = np.ones((1, 1, 1, 1, 12 * blocks), np.complex64), np.random.default_rng(seed)
+    flat, rng = np.ones((1, 1, 1, 12 * blocks), np.complex64), np.random.default_rng(seed)
     args = flat, np.array([1]), [mcs], np.array([10 ** (-snr_db / 10)]), LinkSettings(receiver="ideal"), [rng]
     return 1 - np.mean([send_slot(*args) for _ in range(trials)])
 

@@ -11,6 +11,8 @@ from csiloop.components import Panel
 from csiloop.sim.channels.paths import PathChannels, Paths
 from csiloop.sim.channels.settings import CarrierSettings
 from csiloop.sim.core.seeding import complex_normal
+from csiloop.sim.link.mac import transmit
+from csiloop.sim.link.mac.band import Band
 from csiloop.sim.link.phy import dmrs, pdsch
 from csiloop.sim.link.phy.bler_tables import bler_table
 from csiloop.sim.link.phy.true_channel import TrueChannel
@@ -25,8 +27,15 @@ def one_path_channel(delay_s, ports=8):
     paths = Paths(np.ones((1, 1, 1, ports, 1), np.complex64), np.array([[delay_s]]))
     ids, carrier = np.zeros(1, int), CarrierSettings(resource_blocks=BAND // 12)
     channels = PathChannels(Panel(1, ports), carrier, np.zeros(1), ids, np.zeros(1), paths, None)
-    precoders = np.full((1, 1, 6, 1, 1, ports), ports**-0.5, np.complex64)
+    precoders = np.full((1, 6, 1, ports), ports**-0.5, np.complex64)
     return TrueChannel(channels, Timeline(range(1), 0, BAND, 10 * BAND, 1e3), 1, 24), precoders
+
+
+def table_sinrs(true_channel, precoders, snr_db):
+    link, noise_vars = LinkSettings(receiver="ideal"), true_channel.noise_vars(precoders, np.array([snr_db]))
+    return transmit.table_sinrs(
+        true_channel, 0, precoders, np.ones((1, 1, 1), int), noise_vars, Band.of(link, BAND), link
+    )
 
 
 @pytest.mark.parametrize("snr_db", [-3, 12])
@@ -37,23 +46,19 @@ def test_the_measured_snr_is_the_one_asked_for_times_the_array_gain(monkeypatch,
     modulate, demodulate = pdsch.modulate, pdsch.demodulate
     monkeypatch.setattr(pdsch, "modulate", lambda *args: seen["sent"].append(modulate(*args)) or seen["sent"][-1])
     monkeypatch.setattr(pdsch, "demodulate", lambda *args: seen["heard"].append(args[0]) or demodulate(*args))
-    noise_vars, arrived = (
-        true_channel.noise_vars(precoders, snr_db)[0],
-        true_channel.on_all_subcarriers(precoders, 0, 0)[0],
-    )
+    noise_vars = true_channel.noise_vars(precoders, np.array([snr_db]))
+    arrived = true_channel.on_all_subcarriers(0, np.array([0]), precoders[0])
     for seed in range(10):
         pdsch.send_slot(arrived, np.array([1]), [4], noise_vars[0], link, [np.random.default_rng(seed)])
     measured_db = -10 * np.log10(np.mean(np.abs(np.subtract(seen["heard"], seen["sent"])) ** 2))
     assert measured_db == pytest.approx(snr_db + 10 * np.log10(ports), abs=0.1)
-    sinrs = pdsch.slot_sinrs(true_channel.on_table_tones(precoders), noise_vars, link)
-    np.testing.assert_allclose(sinrs, ports * 10 ** (snr_db / 10), rtol=1e-4)
+    np.testing.assert_allclose(table_sinrs(true_channel, precoders, snr_db), ports * 10 ** (snr_db / 10), rtol=1e-4)
 
 
 def test_a_path_past_the_prefix_interferes_with_its_beamforming_gain():
     true_channel, precoders = one_path_channel(10e-6)
     kept = (1 - (10e-6 - 144 / 2048 / 15e3) * 15e3) ** 2
-    noise_vars = true_channel.noise_vars(precoders, 30)[0]
-    sinrs = pdsch.slot_sinrs(true_channel.on_table_tones(precoders), noise_vars, LinkSettings(receiver="ideal"))
+    sinrs = table_sinrs(true_channel, precoders, 30)
     np.testing.assert_allclose(sinrs, 8 * kept / (8 * (1 - kept) + 1e-3), rtol=1e-4)
 
 
@@ -90,9 +95,9 @@ def test_users_served_together_get_ports_that_ts_38212_allows():
 def test_every_user_decodes_its_own_layers_from_its_own_ports(monkeypatch, ranks):
     rng, users, used, estimate = np.random.default_rng(0), len(ranks), [], dmrs.estimate_channel
     monkeypatch.setattr(dmrs, "estimate_channel", lambda *args: used.append(args[1]) or estimate(*args))
-    arrived = np.zeros((users, 4, users, 4, BAND), np.complex64)
-    for user in range(users):
-        arrived[user, :, user] = np.linalg.qr(complex_normal(rng, (4, 4)))[0][..., None]
+    arrived = np.zeros((users, 4, sum(ranks), BAND), np.complex64)
+    for user, (rank, end) in enumerate(zip(ranks, np.cumsum(ranks), strict=True)):
+        arrived[user, :, end - rank : end] = np.linalg.qr(complex_normal(rng, (4, 4)))[0][:, :rank, None]
     decoded = pdsch.send_slot(
         arrived, np.array(ranks), [9] * users, np.full(users, 0.01), LinkSettings(), [rng] * users
     )
@@ -114,18 +119,18 @@ def test_estimates_stay_inside_each_prg_and_have_the_expected_error(port, width)
 
 
 def test_sinrs_equal_those_of_sionnas_equalizer():
-    arrived = complex_normal(np.random.default_rng(0), (1, 2, 4, 2, 2, 1, 9))
-    sinrs = pdsch.slot_sinrs(arrived, np.full((1, 2), 0.1), LinkSettings(receiver="ideal"))
-    own, other = (arrived[0, 1, :, sender, :, 0].transpose(2, 0, 1) for sender in (1, 0))
+    arrived = complex_normal(np.random.default_rng(0), (2, 4, 2, 1, 9))
+    sinrs = pdsch.slot_sinrs(*arrived, np.array([0.1]), LinkSettings(receiver="ideal"))
+    own, other = arrived[:, :, :, 0].transpose(0, 3, 1, 2)
     covariance = other @ other.conj().swapaxes(1, 2) + 0.1 * np.eye(4, dtype=np.complex64)
     noise_vars = lmmse_equalizer(np.zeros((9, 4), np.complex64), own, covariance)[1].numpy()
-    np.testing.assert_allclose(sinrs[:, 0, 1, 0].T, 1 / noise_vars, rtol=1e-3)
+    np.testing.assert_allclose(sinrs[:, 0].T, 1 / noise_vars, rtol=1e-3)
 
 
 def test_irc_rejects_an_interferer_that_it_measures_from_the_dmrs():
-    arrived = np.zeros((2, 2, 2, 1, BAND), np.complex64)
+    arrived = np.zeros((2, 2, 2, BAND), np.complex64)
     arrived[0, :, 0], arrived[0, 0, 1] = 1, 10  # User 0 hears the other user 20 dB louder, on one antenna.
-    arrived[1, :, :, 0] = np.array([[10, 1], [10, 1]])[..., None]  # User 1 hears both from one direction.
+    arrived[1] = np.array([[10, 1], [10, 1]])[..., None]  # User 1 hears both from one direction.
     noise_vars = np.full(2, 10 ** (-(bler_table(10 * BAND).needed_db(0.1)[4] + 2) / 10))
     rngs = [np.random.default_rng(user) for user in range(2)]
     for _ in range(5):

@@ -40,8 +40,9 @@ def test_random_precoding_delivers_nothing_at_minus_20_db(ladder, users):
     assert ladder.value["throughput_mbps", "random", users, -20] == 0
 
 
-def test_the_settled_outer_loop_loses_about_a_tenth(ladder):
-    assert ladder.value["achieved_bler"].drop(-20, level="link.snr_db").between(0.07, 0.13).all()
+def test_the_outer_loop_loses_about_a_tenth():
+    keys, sweep = {"link.rank": 2, "channel.slots": 204}, {"link.users": [1, 4], "link.snr_db": [0, 8]}
+    assert study(CHAINS[1:2], keys, sweep).value["achieved_bler"].between(0.07, 0.13).all()
 
 
 def test_bits_are_those_of_the_reported_ranks(ladder):
@@ -49,13 +50,16 @@ def test_bits_are_those_of_the_reported_ranks(ladder):
     assert 1.3 * low < high < 2 * low
 
 
-def test_tables_are_within_5_per_cent_of_the_ldpc_chain():
+def test_tables_are_within_3_per_cent_of_the_ldpc_chain():
     sweep = {"link.users": [1, 4], "link.decoding": ["tables", "ldpc"]}
-    results = study(CHAINS[1:2], {"link.rank": 2, "link.snr_db": 5, "channel.users": 12}, sweep).value
+    results = study(
+        CHAINS[1:2], {"link.rank": 2, "link.snr_db": 5, "channel.users": 12, "channel.slots": 64}, sweep
+    ).value
     for users in (1, 4):
         delivered = results["throughput_mbps", "etype2", users]
-        assert delivered["tables"] == pytest.approx(delivered["ldpc"], rel=0.05)
-        assert 0.07 < results["achieved_bler", "etype2", users, "ldpc"] < 0.13
+        assert delivered["tables"] == pytest.approx(delivered["ldpc"], rel=0.03)
+        lost = results["achieved_bler", "etype2", users]
+        assert lost["ldpc"] == pytest.approx(lost["tables"], abs=0.03)
 
 
 def test_a_lone_user_at_a_high_snr_gets_the_peak_rate_net_of_overheads():

@@ -10,7 +10,7 @@ import csiloop.sim
 
 STUDY = """
 metrics = ["bler", "throughput_mbps"]
-channel = { model = "cdl-c", users = 2, slots = 12 }
+channel = { model = "cdl-c", users = 2, slots = 44 }
 carrier = { resource_blocks = 4 }
 gnb = { rows = 1, columns = 2 }
 link = { report_period_ms = 1 }
