@@ -34,6 +34,8 @@ _ISTA_LIMITS = _WINDOW_LIMITS | {"phases": 100, "width": 256}
 _MOST_LAYERS = 32
 # The furthest that a predictor looks, in report periods.
 MOST_AHEAD = 1000
+# The numbers of ports that `fetype2` can select from.
+SELECTION_PORTS = (4, 8, 12, 16, 24, 32, 48, 64)
 
 CODECS: dict[str, Method] = {
     "perfect": Method("perfect:Perfect"),
@@ -70,7 +72,7 @@ CODECS: dict[str, Method] = {
     "etype2-doppler": Method(
         "etype2_doppler:EType2Doppler", ("combination", "intervals", "precoders_per_subband"), "precoders"
     ),
-    "fetype2": Method("fetype2:FeType2", ("combination", "delay_window"), "precoders"),
+    "fetype2": Method("fetype2:FeType2", ("combination", "delay_window", "ports"), "precoders"),
     "entropy-ad": Method("entropy.codecs:EntropyAD", ("bits", "paths"), learned=True, limits=_ENTROPY_LIMITS),
     "entropy-ev": Method(
         "entropy.codecs:EntropyEV", ("bits", "paths"), "precoders", learned=True, limits=_ENTROPY_LIMITS

@@ -4,6 +4,7 @@ from math import ceil
 
 import numpy as np
 
+from ..core.catalog import SELECTION_PORTS
 from ..core.errors import CsiloopError
 from ..core.geometry import Panel
 from .bits import width_for
@@ -24,23 +25,35 @@ COMBINATIONS = {
     7: (2, 1, 1 / 2),
     8: (2, 1, 3 / 4),
 }
-# The numbers of ports that there are, and the combinations that each bars.
+# The combinations that each number of ports bars.
 BARRED = {4: (1, 6), 8: (), 12: (1, 6), 16: (), 24: (), 32: (7, 8), 48: (8,), 64: (8,)}
 
 
 class FeType2(DelayCompression):
     """A few coefficients on ports that the gNB has precoded with a beam and a delay each (TS 38.214 5.2.2.2.7).
 
-    Reports are eigenvectors over those ports, so only the panel's size matters. `frequencies` is N3, `combination` is
-    paramCombination-r17, and `delay_window` is N: the second delay, if there is one, lies below it.
+    Reports are weights of those `ports`; left out, there are as many as the panel has. `frequencies` is N3,
+    `combination` is paramCombination-r17, and `delay_window` is N: the second delay, if there is one, lies below it.
     """
 
+    # The simulator sends such a codec's UE a CSI-RS of its own.
+    selects_ports = True
+
     def __init__(
-        self, panel: Panel, frequencies: int, rank: int = 1, combination: int = 5, delay_window: int = 2
+        self,
+        panel: Panel,
+        frequencies: int,
+        rank: int = 1,
+        combination: int = 2,
+        delay_window: int = 2,
+        ports: int | None = None,
     ) -> None:
+        if ports is not None and panel.polarizations == 2:
+            check_choice("fetype2", "ports", ports, SELECTION_PORTS)
+            panel = panel if ports == panel.ports else Panel(1, ports // 2, 2)
         ports = panel.ports
-        if panel.polarizations != 2 or ports not in BARRED:
-            sizes = ", ".join(map(str, BARRED))
+        if panel.polarizations != 2 or ports not in SELECTION_PORTS:
+            sizes = ", ".join(map(str, SELECTION_PORTS))
             raise CsiloopError(f"fetype2 needs two polarizations and {sizes} ports, not a {panel} panel")
         allowed = [number for number in COMBINATIONS if number not in BARRED[ports]]
         check_choice("fetype2", "combination", combination, allowed, f"on {ports} ports")
@@ -51,7 +64,8 @@ class FeType2(DelayCompression):
         if COMBINATIONS[combination][0] > frequencies:
             raise CsiloopError(f"fetype2 combination {combination} has two delays, so it needs two subbands or more")
         super().__init__(panel, FeType2Format(panel, frequencies, rank, combination, delay_window))
-        self.combination, self.delay_window = combination, delay_window
+        self.combination, self.delay_window, self.ports = combination, delay_window, ports
+        self.delay_count = COMBINATIONS[combination][0]
 
 
 class FeType2Format(CoefficientFormat):

@@ -70,7 +70,7 @@ class Timeline:
         if not band:
             raise CsiloopError(f"the PDSCH needs a whole resource block, not {width} subcarriers")
         elements, slots_per_s = band * link.data_symbols, system.carrier.spacing_hz / 15
-        pilots = system.csi_rs_elements + system.gnb.panel.ports * (system.grid.pilots - len(system.comb))
+        pilots = system.pilot_elements(link.users)
         pilot_slots_per_s = pilots / elements * 1e3 / link.report_period_ms
         if pilot_slots_per_s >= slots_per_s:
             raise CsiloopError(f"pilots every {link.report_period_ms:g} ms would leave no room for data")

@@ -3,6 +3,8 @@
 UE:   pilots ─ predictor ─ source ─ encoder ─┐
                                            bits
 gNB:              uplink estimate ─── decoder ─ upsampler ─ knowledge
+
+For port selection, the gNB first forms the pilots' ports from its uplink estimate, and last weights them as reported.
 """
 
 from collections.abc import Callable
@@ -15,13 +17,15 @@ import numpy as np
 
 from csiloop.components import CsiloopError
 
+from .beamforming import Beamforming
 from .ends import Decoder, Encoder, Held, join_intervals
 from .layers import LayerCache, LayerSettings
 from .lost_reports import by_user, deliver
-from .messages import Decoded, Estimates, Knowledge, LoopState, Report
+from .messages import Decoded, Estimates, Knowledge, LoopState, Report, Sounder
 from .noise_report import NOISE_BITS, decode_noise_var, encode_noise_var
+from .port_source import PortSource
 from .prediction import Forecast, IntervalPrecoders, Smoothing, TimeOfUse, interval_times
-from .settings import FeedbackSystem, MethodSettings, without_uplink
+from .settings import FeedbackSystem, MethodSettings, refuse_port_selection, without_uplink
 from .source import ReportSource, nearest_pilot
 
 if TYPE_CHECKING:
@@ -38,6 +42,7 @@ class Callers(NamedTuple):
     encoder: Caller = call
     decoder: Caller = call
     upsampler: Caller = call
+    beamforming: Caller = call
 
 
 PERFECT = MethodSettings(name="perfect")
@@ -62,10 +67,11 @@ class FeedbackLoop:
     ue_filter: "Upsampler | None" = None
     slots: int = 1
     round_trip: int = 0
+    beamforming: Beamforming | None = None
 
     def step(
         self,
-        sounding: Estimates,
+        sounder: Sounder,
         state: LoopState = _FIRST_STATE,
         arrived: np.ndarray | None = None,
         run: Callers = _PLAIN_CALLS,
@@ -75,18 +81,23 @@ class FeedbackLoop:
         It reaches the gNB for the users that have `arrived` [user]. The first report always does.
         """
         if arrived is None or state.held is None:
-            arrived = np.ones(len(sounding.noise_var), bool)
+            arrived = np.ones(len(sounder.noise_var), bool)
         (used, nacked), nacks = deliver(arrived, state.nacks, self.round_trip or 1)
-        uplink = sounding.uplink if self.needs_uplink else None
+        uplink = sounder.uplink if self.needs_uplink else None
 
+        sounding, beamforming_state = self.sound(sounder, state.beamforming, run)
         estimates, predictor_state = self.predict(sounding, state.predictor, run)
         report, ue_state = self.encode(estimates, sounding, state.ue, nacked if self.round_trip else None, run)
         decoded, gnb_state = self.decode(report, uplink, state.gnb, used, run)
-        decoded = self.hold(decoded, state.held, used)
+        decoded = self.hold(self.on_panel(decoded, sounding), state.held, used)
         whole_band = partial(self.upsample, decoded, uplink, sounding.uplink_noise_var, run=run)
 
         knowledge = Knowledge(decoded, report.bits, used, whole_band)
-        return knowledge, LoopState(predictor_state, ue_state, gnb_state, nacks, decoded)
+        return knowledge, LoopState(predictor_state, ue_state, gnb_state, nacks, decoded, beamforming_state)
+
+    def sound(self, sounder: Sounder, state: Any = None, run: Callers = _PLAIN_CALLS) -> tuple[Estimates, Any]:
+        """The estimates of the cell's CSI-RS, or of ports that the gNB forms for each user, and its next state."""
+        return (sounder, None) if self.beamforming is None else run.beamforming(self.beamforming, sounder, state)
 
     def predict(self, sounding: Estimates, state: Any = None, run: Callers = _PLAIN_CALLS) -> tuple[np.ndarray, Any]:
         """At the UE: the channel at the report's times, [user, time, rx, port, pilot], and the next state."""
@@ -139,8 +150,14 @@ class FeedbackLoop:
         if report.noise_code is not None:
             noise_var = decode_noise_var(report.noise_code)
             if not self.is_lossless:
-                noise_var = noise_var + (held.distortion if codec.predicts else codec.distortion(report.payload))
+                noise_var = noise_var + (
+                    codec.distortion(report.payload) if held.distortion is None else held.distortion
+                )
         return Decoded(held.values, noise_var, report.ssb, held.present), state
+
+    def on_panel(self, decoded: Decoded, sounding: Any) -> Decoded:
+        """At the gNB: the report in terms of the panel's own ports."""
+        return self.source.on_panel(decoded, sounding.beams) if isinstance(self.source, PortSource) else decoded
 
     def hold(self, decoded: Decoded, last: Decoded | None, used: np.ndarray) -> Decoded:
         """At the gNB: `decoded` where it is `used`. Others keep the end of their `last` report, or a prediction."""
@@ -195,7 +212,7 @@ class FeedbackLoop:
 
     @property
     def has_memory(self) -> bool:
-        return self.predictor is not None or self.codec.has_memory
+        return self.predictor is not None or self.beamforming is not None or self.codec.has_memory
 
     @property
     def reports_precoders(self) -> bool:
@@ -203,7 +220,11 @@ class FeedbackLoop:
 
     @property
     def needs_uplink(self) -> bool:
-        return self.codec.needs_uplink or (self.upsampler is not None and self.upsampler.needs_uplink)
+        return (
+            self.beamforming is not None
+            or self.codec.needs_uplink
+            or bool(self.upsampler and self.upsampler.needs_uplink)
+        )
 
     @property
     def is_lossless(self) -> bool:
@@ -238,6 +259,11 @@ class FeedbackLoop:
             return layers[LayerSettings.of(kind, method, system, rank, ahead)] if method else None
 
         built_codec = layer("codec", codec or PERFECT, 0 if predictor else use.ahead)
+        if codec and (ports := codec.beamformed_ports(system.gnb.panel)):
+            refuse_port_selection(system, predictor)
+            beamforming = Beamforming.of(system, ports, built_codec.delay_count)
+            source = PortSource(beamforming.grid, system.feedback, rank, built_codec.frequencies, beamforming.delays)
+            return cls(source, built_codec, layer("upsampler", upsampler, 0), beamforming=beamforming)
         if system.ssb.enabled and upsampler and (predictor or built_codec.predicts):
             raise CsiloopError(
                 "the SSB's estimates are not predicted, so a chain that predicts needs ssb.enabled = false"

@@ -51,6 +51,10 @@ class LayerSettings:
             frequencies, options = grid.pilots, {"rx_antennas": system.ue.antennas}
         else:
             frequencies, options = int(system.feedback.subbands(grid)[0][-1]) + 1, {"rank": rank}
+            if ports := method.beamformed_ports(panel):
+                panel, options["ports"] = method.name.panel if method.is_ready else panel, ports
+            elif getattr(layer, "selects_ports", False):
+                raise CsiloopError(f"{method.label} selects ports; give it as fetype2, or from Python as a class")
             entry = built_in(kind, method.name)
             if entry and "precoders_per_subband" in set(entry.options) - method.options.keys():
                 options["precoders_per_subband"] = precoders_per_subband(grid, system.feedback.span(grid)) or 1

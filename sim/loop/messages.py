@@ -7,6 +7,8 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from ..signals.beams import Beams
+
 
 class Estimates(Protocol):
     """The part of a `Sounding` that the UE and the gNB have measured. The loop reads nothing else."""
@@ -23,10 +25,28 @@ class Estimates(Protocol):
     def uplink_noise_var(self) -> np.ndarray: ...
 
 
+class Sounder(Estimates, Protocol):
+    """Estimates, and the means to send a CSI-RS through beams."""
+
+    def beamformed_pilots(self, beams: Beams) -> np.ndarray: ...
+
+
+class BeamformedEstimates(NamedTuple):
+    """The estimates of a CSI-RS that was sent through `beams`, which only the gNB knows."""
+
+    pilots: np.ndarray
+    noise_var: np.ndarray
+    uplink_noise_var: np.ndarray
+    beams: Beams
+    ssb: None = None
+    uplink: None = None
+
+
 class LoopState(NamedTuple):
     """What each part remembers from earlier reports. Neither end sees the other's state.
 
     `nacks` are on their way from the gNB to the UE, and `held` is what the gNB falls back on if a report is lost.
+    `beamforming` is what the gNB keeps of the SRS to form a user's ports.
     """
 
     predictor: Any = None
@@ -34,6 +54,7 @@ class LoopState(NamedTuple):
     gnb: Any = None
     nacks: tuple[np.ndarray, ...] = ()
     held: "Decoded | None" = None
+    beamforming: Any = None
 
 
 class Report(NamedTuple):
@@ -55,13 +76,16 @@ class Decoded(NamedTuple):
 
     The intervals divide the time in which the report is used equally, and most codecs have one. `noise_var` [user] is
     the noise variance that the UE reported, plus the codec's distortion. `ssb` is [user, rx, ssb tone]. A codec that
-    predicts also gives the channel at the time of the CSI-RS, `present` [user, rx, port, pilot].
+    predicts also gives the channel at the time of the CSI-RS, `present` [user, rx, port, pilot]. With beamformed
+    ports, `values` are precoders on the panel, and `port_weights` [user, layer, beamformed port, pilot] send the
+    same layers through those ports.
     """
 
     values: np.ndarray
     noise_var: np.ndarray
     ssb: np.ndarray | None = None
     present: np.ndarray | None = None
+    port_weights: np.ndarray | None = None
 
 
 @dataclass(frozen=True, eq=False)

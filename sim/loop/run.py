@@ -108,7 +108,7 @@ class LoopRun:
         return _remembered(self._of_block, (function, settings, self.system.csi_rs.mode), function, self, *settings)
 
     def _step_through(self, loop: FeedbackLoop, snapshots: range) -> list[Knowledge]:
-        in_one_batch = not (loop.codec.has_memory or loop.is_lossless)
+        in_one_batch = not (loop.codec.has_memory or loop.is_lossless or loop.beamforming)
         if in_one_batch:
             self._code_in_one_batch(loop, snapshots)
         reports, state, users = [], LoopState(), len(self.channels)
@@ -126,9 +126,11 @@ class LoopRun:
         return draw_arrivals(self.system.seed, self.channels.user_ids, snapshot, share) if share else None
 
     def _predicted(self, loop: FeedbackLoop, snapshots: range) -> list[np.ndarray]:
-        estimates, state = [], None
+        estimates, beamforming_state, state = [], None, None
         for index, snapshot in enumerate(snapshots):
-            later, state = loop.predict(self.sounding(snapshot), state, self._callers(loop, snapshots, index))
+            callers = self._callers(loop, snapshots, index)
+            sounding, beamforming_state = loop.sound(self.sounding(snapshot), beamforming_state, callers)
+            later, state = loop.predict(sounding, state, callers)
             estimates.append(later)
         return estimates
 
@@ -157,8 +159,8 @@ class LoopRun:
                 results[key], state = stage(*inputs)
             return tree.map_structure(lambda x: None if x is None else x[rows], results[key]), state
 
-        # The UE does not see the uplink, so its results serve every setting of the SRS.
-        system = without_uplink(self.system)
+        # Unless its ports are formed from the uplink, the UE's results serve every setting of the SRS.
+        system = (self.system, loop.beamforming) if loop.beamforming else without_uplink(self.system)
         at_ue = partial(cached, self._of_block, (system, loop.forecast, loop.source))
 
         def source(stage: Any, *inputs: np.ndarray) -> np.ndarray:
@@ -166,7 +168,8 @@ class LoopRun:
             return _remembered(self._of_block, key, stage, *inputs)[rows]
 
         at_gnb = partial(cached, self._of_codec, (loop.forecast, loop.source, loop.round_trip))
-        return Callers(partial(cached, self._of_block, system), source, at_ue, at_gnb)
+        of_system = partial(cached, self._of_block, system)
+        return Callers(of_system, source, at_ue, at_gnb, beamforming=of_system)
 
 
 def _with_impairments(system: System, has_memory: bool) -> System:

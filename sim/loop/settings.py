@@ -8,7 +8,8 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import ConfigDict, Field
 
-from csiloop.components import PilotGrid
+from csiloop.components import CsiloopError, Panel, PilotGrid
+from csiloop.components.core.catalog import SELECTION_PORTS
 
 from ..channels.settings import LONGEST_MS, ReciprocitySettings
 from ..core.settings import AnyCase, Settings, part_of
@@ -18,6 +19,8 @@ from .subbands import nr_subband_sizes
 KINDS = ("predictor", "codec", "upsampler")
 # The pilot step of density 0.5, the sparsest in today's standard.
 _WIDEST_STANDARD_STEP = 24
+# The most beamformed ports of Release 17.
+_USUAL_PORTS = 32
 
 
 class FeedbackSettings(Settings):
@@ -117,6 +120,18 @@ class MethodSettings(Settings):
         source = self.checkpoint or getattr(self.name, "checkpoint", None)
         return source if isinstance(source, str | Path) else None
 
+    def beamformed_ports(self, panel: Panel) -> int | None:
+        """How many ports the gNB forms for each user, if this is a codec that selects ports."""
+        if not (self.label.lower() == "fetype2" or getattr(self.name, "selects_ports", False)):
+            return None
+        if self.is_ready:
+            return self.name.panel.ports
+        usual = max(count for count in SELECTION_PORTS if count <= min(max(panel.ports, 4), _USUAL_PORTS))
+        ports = self.options.get("ports", usual)
+        if not (isinstance(ports, int) and ports in SELECTION_PORTS):
+            raise CsiloopError(f"fetype2 takes ports of {', '.join(map(str, SELECTION_PORTS))}, not {ports!r}")
+        return ports
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, MethodSettings) and _hashable(dict(self)) == _hashable(dict(other))
 
@@ -146,6 +161,25 @@ class Methods(Settings):
 
 class LoopSettings(Methods, FeedbackSystem):
     """A chain's methods, and the system that they work in."""
+
+    @property
+    def beamformed_ports(self) -> int | None:
+        return self.codec.beamformed_ports(self.gnb.panel) if self.codec else None
+
+    def pilot_elements(self, users: int) -> int:
+        """Beamformed ports serve one user, and replace the cell's common CSI-RS."""
+        ports = self.beamformed_ports
+        return users * self.beamformed(ports).csi_rs_elements if ports else super().pilot_elements(users)
+
+
+def refuse_port_selection(system: System, predictor: MethodSettings | None) -> None:
+    """Raises an error if ports cannot be formed in this system, or for a UE with this predictor."""
+    if predictor:
+        raise CsiloopError("fetype2 takes no predictor, since the gNB forms new ports for every report")
+    if system.file_refusal("channel", upsamples=True):
+        raise CsiloopError("fetype2 needs a channel file with the whole band, to beamform its CSI-RS")
+    if not system.grid.uplink:
+        raise CsiloopError("fetype2 needs the uplink, from which the gNB forms its ports")
 
 
 def without_uplink(settings: System) -> System:

@@ -6,6 +6,7 @@ from csiloop.components import PilotGrid
 
 # NR has no subbands on a narrower band.
 _FEWEST_RB = 24
+_CODEBOOKS = ("type1", "type2", "etype2", "etype2-doppler", "fetype2")
 
 
 def nr_subband_sizes(resource_blocks: int) -> tuple[int, int]:
@@ -21,7 +22,9 @@ def precoders_per_subband(grid: PilotGrid, span: int) -> int | None:
 def subband_notices(name: str, codec: Any, grid: PilotGrid, span: int) -> list[str]:
     """A line for a 5G codebook on subbands that NR cannot configure, since its bits are then not the standard's."""
     resource_blocks, subband = grid.subcarriers // 12, span * getattr(codec, "precoders_per_subband", 1)
-    if name.lower() not in ("type1", "type2", "etype2", "etype2-doppler") or getattr(codec, "wideband", False):
+    if name.lower() == "fetype2" and codec.delay_count > 1:  # with two delays, Release 17 allows R = 2
+        subband = span * (precoders_per_subband(grid, span) or 1)
+    if name.lower() not in _CODEBOOKS or getattr(codec, "wideband", False):
         return []
     if resource_blocks < _FEWEST_RB:
         return [f"{name} on {resource_blocks} RB is not standard: below {_FEWEST_RB} RB, NR has only wideband Type I."]

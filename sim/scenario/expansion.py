@@ -9,7 +9,7 @@ from csiloop.components.core.checkpoint import read_checkpoint
 from csiloop.components.core.errors import CsiloopError, unknown_name
 
 from ..core.documents import Document, flatten, validate, with_key
-from ..loop.settings import KINDS, FeedbackSettings, Methods
+from ..loop.settings import KINDS, FeedbackSettings, Methods, refuse_port_selection
 from ..scores.catalog import DEFAULT_METRICS, metric_named
 from ..scores.setup import Cell, Setup
 from ..signals.from_file import replaced_by_file
@@ -178,8 +178,6 @@ def _check(point: ChainPoint) -> None:
     for kind, method in setup.methods.items():
         if not (isinstance(method.name, str) or callable(method.name)):
             raise CsiloopError(f"{kind}.name should be a name, not {method.name!r}")
-        if method.name == "fetype2":
-            raise CsiloopError("fetype2 needs a CSI-RS that is beamformed for each user, which studies do not send")
         if entry := built_in(kind, method.name):
             for option in method.options.keys() - set(entry.options):
                 raise unknown_name(f"{method.name} option", option, entry.options)
@@ -190,6 +188,12 @@ def _check(point: ChainPoint) -> None:
                 raise no_uplink(method.name, setup)
         elif not method.is_users_own:
             raise unknown_name(kind, method.name, CATALOGS[kind])
+    if setup.beamformed_ports:
+        if not setup.srs.enabled:
+            raise no_uplink("fetype2", setup)
+        if setup.link.precoder == "random":
+            raise CsiloopError('fetype2\'s UE sees only its own ports, so it has no CQI for link.precoder = "random"')
+        refuse_port_selection(setup, setup.predictor)
     for checkpoint in setup.checkpoints:
         read_checkpoint(checkpoint, with_weights=False)
     if codec := built_in("codec", setup.codec and setup.codec.name):

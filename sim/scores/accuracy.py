@@ -158,13 +158,18 @@ class Similarity(PerReport):
         self, run: LoopRun, snapshot: int, knowledge: Knowledge, subbands: np.ndarray
     ) -> Iterator[np.ndarray]:
         """[user, layer, subband], for each snapshot that uses the report."""
-        average, true = self.scoring.average, slice(None)
+        average = self.scoring.average
+        true: Any = slice(None)
         for interval, snapshots in self.uses(snapshot, knowledge):
             held = knowledge.csi_in(interval)
             if run.loop.reports_precoders:
                 # A chain may report on subbands of its own. Each overlap with a subband of the truth counts once.
                 reported, true = np.unique([run.loop.source.subbands, subbands], axis=1)
                 held = held[..., reported]
+                if run.loop.beamforming:
+                    # These follow the delays within a subband, so each layer is averaged over it, as a channel is.
+                    layers = np.split(held.conj(), held.shape[1], axis=1)
+                    held, true = np.concatenate([subband_precoders(x, true) for x in layers], axis=1), slice(None)
             else:
                 held = _eigenvectors(held, subbands, self.rank, average)
             for later in snapshots.tolist():

@@ -17,7 +17,7 @@ class Compression(LastReportScore):
 
     def measure(self, run: LoopRun, metrics: set[str]) -> dict[str, Samples]:
         codec: Any = run.loop.codec
-        sounding = run.sounding(self.snapshots[0])
+        sounding, _ = run.loop.sound(run.sounding(self.snapshots[0]))
         report = run.loop.source(sounding.pilots, sounding.noise_var)
         measured: dict[str, Samples] = {"bits": self.bits(run)}
         if hasattr(codec, "overhead_reduction"):

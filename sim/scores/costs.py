@@ -10,6 +10,7 @@ from ..loop.feedback_loop import Callers
 from ..loop.messages import LoopState
 from ..loop.prediction import TimeOfUse
 from ..loop.run import LoopRun
+from ..signals.sounding import sound
 from .accuracy import PerReport
 from .base import LastReportScore, Samples, Unknown, UnknownCostError
 from .setup import Setup
@@ -56,7 +57,7 @@ class Cost(LastReportScore):
         calls, state = _calls(run, self.use, snapshots, len(run.channels) if is_timed else _USERS_COUNTED)
         users = len(state.held.values)
         costs["ue_state_bytes"] = _bytes((state.predictor, state.ue and state.ue.codec)) / users
-        costs["gnb_state_bytes"] = _bytes(state.gnb) / users
+        costs["gnb_state_bytes"] = _bytes((state.gnb, state.beamforming)) / users
         for metric in sorted(metrics - costs.keys()):
             part, _, kind = metric.rpartition("_")
             stages = [Stage(name, *calls[name]) for name in _STAGES[part] if name in calls]
@@ -93,8 +94,9 @@ def _calls(
 
     layers = {"predictor": loop.predictor, "encoder": loop.codec, "decoder": loop.codec, "upsampler": loop.upsampler}
     callers, state = Callers(**{name: noting(name, layer) for name, layer in layers.items() if layer}), LoopState()
+    first_users = run.channels[:users]
     for snapshot in snapshots:
-        sounding: Any = _FirstUsers(run.sounding(snapshot), users)
+        sounding = run.sounding(snapshot) if users >= len(run.channels) else sound(first_users, run.system, snapshot)
         knowledge, state = loop.step(sounding, state, run=callers)
     knowledge.whole_band(0)
     return calls, state
@@ -104,17 +106,6 @@ def _bytes(state: Any) -> int:
     from keras import tree
 
     return sum(np.asarray(part).nbytes for part in tree.flatten(state) if part is not None)
-
-
-class _FirstUsers:
-    """A sounding, cut to its first users."""
-
-    def __init__(self, sounding: Any, count: int) -> None:
-        self._sounding, self._count = sounding, count
-
-    def __getattr__(self, name: str) -> np.ndarray | None:
-        array = getattr(self._sounding, name)
-        return None if array is None else array[: self._count]
 
 
 def _at_paper_size(run: LoopRun) -> Any:

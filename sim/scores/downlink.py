@@ -95,7 +95,7 @@ class Throughput(LinkScore):
             [link_inputs.modes(run, timeline, link, rank) for rank in ranks],
             [link_inputs.assumed_gains(run, timeline, link, rank) for rank in ranks],
             link_inputs.arrived(run, timeline),
-            np.array(run.system.grid.downlink),
+            np.asarray(run.loop.source.tones),
             of_channel=not run.loop.reports_precoders,
         )
         return Downlink(self.true_channel(run), feedback, self.sinr_db(run), link, run.system.seed)

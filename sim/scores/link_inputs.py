@@ -67,6 +67,8 @@ def _assumed_gains(run: LoopRun, snapshots: range, use: TimeOfUse, rank: int, ra
             modes = run.once(_modes, snapshots, use, rank if run.loop.reports_precoders else None, random_prg, True)
             prgs = source.tones // LinkSettings(prg=random_prg).prg_subcarriers(grid.subcarriers)
             precoders = unit_rows(modes[:, index, 0, prgs, :rank]).conj().transpose(0, 2, 3, 1)
+        elif knowledge.report.port_weights is not None:
+            precoders = knowledge.report.port_weights
         elif run.loop.reports_precoders:
             precoders = orthonormal_layers(knowledge.decoded)[..., source.tone_subbands]
         else:

@@ -106,6 +106,17 @@ class PilotSettings(Settings):
         """The resource elements that one CSI-RS transmission takes from the data."""
         return self.nr_csi_rs.elements if self.is_nr else self.gnb.panel.ports * len(self.comb)
 
+    def pilot_elements(self, users: int) -> int:
+        """The resource elements that one report's pilots take from a cell of so many `users`, who share them."""
+        return self.csi_rs_elements + self.gnb.panel.ports * (self.grid.pilots - len(self.comb))
+
+    def beamformed(self, ports: int) -> "PilotSettings":
+        """The pilots of one user's own CSI-RS of so many `ports`, at the same density."""
+        csi_rs = self.csi_rs.model_copy(update={"row": None, "port_mapping": "method1", "virtual_pilots": 0})
+        return PilotSettings(
+            carrier=self.carrier, gnb=GnbSettings(rows=1, columns=ports // 2), csi_rs=csi_rs, srs=self.srs
+        )
+
     @property
     def srs_comb(self) -> range:
         """The subcarriers on which the SRS is sent."""

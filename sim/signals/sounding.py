@@ -10,7 +10,8 @@ from csiloop.components import CsiloopError
 
 from ..channels.base import Channels, Link
 from ..core.seeding import complex_normal, stream
-from .csi_rs import csi_rs_signal
+from .beams import Beams
+from .csi_rs import CsiRs, csi_rs_signal
 from .link_budget import csi_rs_snr_db, srs_snr_db
 from .reference import ReferenceSignal
 from .settings import System
@@ -48,13 +49,25 @@ class Sounding:
     def pilots(self) -> np.ndarray:
         """The UE's estimates, [user, rx, port, pilot]."""
         if self.system.is_nr:
-            received = self._csi_rs.transmit(self._impair(self._csi_rs_channel, self._csi_rs.subcarriers))
-            return self._csi_rs.estimate(self._add_noise(received, self.noise_var, "csi-rs"))
+            return self._despread(self._csi_rs, self._csi_rs_channel)
         pilots, tones = self.impaired(self.clean_pilots).copy(), np.array(self.system.grid.downlink)
         virtual = ~np.isin(tones, self.system.comb)
         if self.system.ssb_lag and virtual.any():
             pilots[..., virtual] = self._at_ssb(tones[virtual])
         return self._add_noise(pilots, self.noise_var, "csi-rs")
+
+    def beamformed_pilots(self, beams: Beams) -> np.ndarray:
+        """The UE's estimates of a CSI-RS that is sent through `beams`, [user, rx, beamformed port, pilot].
+
+        A beamformed port has the power of one of the panel's ports, so its estimates have the same `noise_var`.
+        """
+        own = self.system.beamformed(beams.ports)
+        signal = self._signal(own.nr_csi_rs) if own.is_nr else None
+        tones = np.array(own.comb) if signal is None else signal.subcarriers.ravel()
+        channel = beams.port_channel(self._response("downlink", tones), tones)
+        if signal is None:
+            return self._add_noise(self._impair(channel, tones), self.noise_var, "csi-rs")
+        return self._despread(signal, channel)
 
     @cached_property
     def uplink(self) -> np.ndarray | None:
@@ -135,11 +148,19 @@ class Sounding:
         lag = self.system.ssb_lag
         return self._impair(self._response("downlink", subcarriers, lag), subcarriers, lag)
 
+    def _despread(self, signal: ReferenceSignal, channel: np.ndarray) -> np.ndarray:
+        """The UE's estimates of a CSI-RS that meets `channel` [user, rx, port, the signal's subcarriers]."""
+        received = signal.transmit(self._impair(channel, signal.subcarriers))
+        return signal.estimate(self._add_noise(received, self.noise_var, "csi-rs"))
+
     @cached_property
     def _csi_rs(self) -> ReferenceSignal:
+        return self._signal(self.system.nr_csi_rs)
+
+    def _signal(self, csi_rs: CsiRs) -> ReferenceSignal:
         slots_per_ms = round(self.system.carrier.spacing_khz / 15)
         slot_in_frame = round(self.snapshot * self.system.channel.slot_ms * slots_per_ms) % (10 * slots_per_ms)
-        return csi_rs_signal(self.system.nr_csi_rs, slot_in_frame)
+        return csi_rs_signal(csi_rs, slot_in_frame)
 
     @cached_property
     def _csi_rs_channel(self) -> np.ndarray:

@@ -176,7 +176,6 @@ def test_a_predictor_is_named_checked_and_costed_like_a_codec(small):
     for chain, message in [
         ({"predictor": "dopler"}, "unknown predictor"),
         ({"predictor": {"name": "ar", "odrer": 2}}, "order"),
-        ({"codec": "fetype2"}, "beamformed"),
         ({"predictor": "ar", "genie": True}, "takes no predictor"),
         ({"predictor": "ar", "upsampler": "linear", "ssb": {"enabled": True}}, "SSB"),
     ]:

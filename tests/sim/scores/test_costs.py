@@ -244,7 +244,7 @@ def test_an_empty_cost_and_its_reason_survive_a_kill_and_reach_every_output(smal
     assert (">nan<" in page, len(list(tmp_path.glob("*.png")))) == (False, 4)
 
 
-@pytest.mark.parametrize("name", [name for name in CODECS | UPSAMPLERS if name != "fetype2"])
+@pytest.mark.parametrize("name", CODECS | UPSAMPLERS)
 def test_every_built_in_method_has_its_costs(small, costs, name):
     kind, entry = "codec" if name in CODECS else "upsampler", (CODECS | UPSAMPLERS)[name]
     options = {"phases": 1, "blocks": 1, "taps": 8, "bits": 96, "latents": 24}
