@@ -36,8 +36,8 @@ STUDIES = [
     SMALL
     | {
         "metrics": ["throughput_mbps"],
-        "channel": {"users": 1000, "slots": 12},
-        "link": {"users": 4, "snr_db": 30, "precoder": "slnr", "report_period_ms": 1},
+        "channel": {"users": 1000, "slots": 44},
+        "link": {"users": 4, "snr_db": 30, "precoder": "slnr"},
         "chain": [{"codec": "type1"}, {"codec": "etype2"}],
     },
     # Pairs of chains whose throughputs are nearly alike.
@@ -45,8 +45,8 @@ STUDIES = [
         SMALL
         | {
             "metrics": ["throughput_mbps"],
-            "channel": {"users": 1600, "slots": 12},
-            "link": {"users": 4, "precoder": "slnr", "report_period_ms": 1},
+            "channel": {"users": 1600, "slots": 44},
+            "link": {"users": 4, "precoder": "slnr"},
             "chain": chains,
         }
         for chains in ([{"codec": "type2"}, {"codec": "etype2"}], [{"upsampler": "linear"}, {"upsampler": "lmmse"}])
@@ -68,10 +68,13 @@ PERCENTILE_STUDIES = [
     SMALL
     | {
         "metrics": ["sgcs", "user_throughput_mbps"],
-        "channel": {"users": 2000, "slots": 32},
+        "channel": {"users": 2000, "slots": 44},
         "layout": {"enabled": True},
-        "link": {"users": 4, "precoder": "slnr", "report_period_ms": 1},
-        "chain": [{"codec": "etype2", "sweep": {"codec.combination": [3, 6]}}, {"codec": "type2"}],
+        "link": {"users": 4, "precoder": "slnr"},
+        "chain": [
+            {"codec": "etype2", "sweep": {"codec.combination": [3, 6]}},
+            {"codec": {"name": "type2", "beams": 2}},
+        ],
     },
 ]
 

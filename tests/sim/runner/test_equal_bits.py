@@ -117,6 +117,17 @@ def test_a_codec_dimension_of_the_scenario_is_the_curve_if_it_changes_the_baseli
     assert (row.value, row.baseline_bits) == pytest.approx((expected, type1.bits), abs=1e-5)
 
 
+def test_the_worst_users_throughput_is_compared_at_equal_bits_when_asked_for_alone(small, pick):
+    chains = [pca("base", 2, sweep={"codec.coefficient_bits": [1, 4]}), pca("ours", 2, 2)]
+    system, metric = {"channel.users": 8, "channel.slots": 44, "link.users": 2}, "user_throughput_p5_mbps"
+    results, _ = run_study(small(system, chain=chains, baseline="base", metrics=[metric]))
+    assert set(results.table.metric) == {metric} and set(results.users.metric) == {"user_throughput_mbps"}
+    cheap, dear, ours = np.percentile(results.users.value.to_numpy().reshape(3, 8), 5, axis=1)
+    bits = results.table.query("group == 'all'").bits.to_numpy()
+    theirs = np.interp(-1 / bits[2], -1 / bits[:2], [cheap, max(cheap, dear)])
+    assert pick(results.differences, metric).value == pytest.approx(ours - theirs, abs=1e-4)
+
+
 def test_a_baseline_whose_points_cost_the_same_is_taken_at_its_best(small, pick):
     chains = [{"upsampler": "ul-masking", "sweep": {"upsampler.threshold": [0.01, 1, 100]}}, {"upsampler": "linear"}]
     results, _ = run_study(small(chain=chains, baseline="ul-masking", metrics=["nmse_db"]))
