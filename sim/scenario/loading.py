@@ -75,7 +75,8 @@ def load_scenario(source: ScenarioSource, overrides: Mapping[str, Any] | None = 
     document = use_channel_file(document, changes, Path(origin).parent)
     if file and origin in built_in_scenarios():
         document["skip_misfits"] = True
-    document = checked_document(changed(_with_sweeps_pinned(document, changes), changes), changes)
+    document, keys = _with_variants_chosen(document, changes)
+    document = checked_document(changed(_with_sweeps_pinned(document, keys), keys), changes)
     if "baseline" not in changes and str(document.get("baseline")).lower() in chains_before - _chain_names(document):
         document.pop("baseline", None)
     if document.get("figure") and document["chain"]:
@@ -114,6 +115,17 @@ def _validated(document: Document) -> Scenario:
 
 def _chain_names(document: Document) -> set[str]:
     return {chain_label(chain).lower() for chain in document["chain"]}
+
+
+def _with_variants_chosen(document: Document, changes: Document) -> tuple[Document, Document]:
+    """Cuts each named dimension that `changes` name to that one variant. Also returns the other changes."""
+    sweep, others = dict(document.get("sweep", {})), dict(changes)
+    for name, variants in sweep.items():
+        if isinstance(variants, dict) and isinstance(changes.get(name), str | int | float):
+            if (label := str(others.pop(name))) not in variants:
+                raise unknown_name(f"variant of sweep.{name}", label, variants)
+            sweep[name] = {label: variants[label]}
+    return document | {"sweep": sweep}, others
 
 
 def _with_sweeps_pinned(document: Document, changes: Document) -> Document:

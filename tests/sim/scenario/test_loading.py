@@ -221,3 +221,10 @@ def test_requests_past_a_limit_are_refused_before_they_are_expanded(small, chang
 def test_too_many_blocks_are_refused(small):
     with pytest.raises(CsiloopError, match="use fewer users or a smaller sweep"):
         Plan(small({"channel.users": 10**7, "block_users": 1}))
+
+
+def test_setting_a_named_dimension_keeps_that_variant():
+    scenario = load_scenario("throughput", {"codec.budget": "64 bits"})
+    assert list(scenario.sweep["codec.budget"]) == ["64 bits"]
+    with pytest.raises(CsiloopError, match="did you mean '64 bits'"):
+        load_scenario("throughput", {"codec.budget": "64 bit"})
