@@ -23,6 +23,7 @@ class Method:
     learned: bool = False
     needs_uplink: bool = False
     limits: Mapping[str, int] = field(default_factory=dict)
+    predicts: bool = False
 
 
 _PCA_LIMITS = {"components": 1024, "basis_period": 10_000}
@@ -77,7 +78,9 @@ CODECS: dict[str, Method] = {
     "entropy-ev": Method(
         "entropy.codecs:EntropyEV", ("bits", "paths"), "precoders", learned=True, limits=_ENTROPY_LIMITS
     ),
-    "entropy-track": Method("tracking.codec:EntropyTrack", ("bits", "ahead", "rank", "paths"), limits=_ENTROPY_LIMITS),
+    "entropy-track": Method(
+        "tracking.codec:EntropyTrack", ("bits", "ahead", "rank", "paths"), limits=_ENTROPY_LIMITS, predicts=True
+    ),
 }
 
 UPSAMPLERS: dict[str, Method] = {

@@ -13,6 +13,8 @@ from .settings import SUBCARRIERS_PER_RB, LinkSettings
 
 # The gNB needs the ACKs of this many slots, and this many reports, before it does as well as it will later.
 LEARNING_SLOTS, _LEARNING_REPORTS = 12, 3
+# A prediction improves over its first reports, and the gNB then has to learn that more layers pay.
+_PREDICTING_REPORTS = 20
 _FEWEST_SCORED_SLOTS = 20
 
 
@@ -44,12 +46,16 @@ class Timeline:
         return slice(self.warm_up // self.reports.step, None)
 
     @classmethod
-    def plan(cls, system: System, link: LinkSettings, adaptive: bool = False) -> Self:
-        """The timeline of a fixed MCS, or of an `adaptive` gNB, which needs a warm-up and enough slots after it."""
+    def plan(cls, system: System, link: LinkSettings, adaptive: bool = False, predicts: bool = False) -> Self:
+        """The timeline of a fixed MCS, or of an `adaptive` gNB, which needs a warm-up and enough slots after it.
+
+        It needs longer behind a chain that `predicts`.
+        """
         period, delay = (_in_snapshots(system, key, link) for key in ("report_period_ms", "report_delay_ms"))
         slot_ms = system.channel.slot_ms
         round_trip = _rounded_up(link.round_trip_ms / slot_ms)
-        least = max(_rounded_up((round_trip + LEARNING_SLOTS) / period), _LEARNING_REPORTS) if adaptive else 0
+        settling = _PREDICTING_REPORTS if predicts else _LEARNING_REPORTS
+        least = max(_rounded_up((round_trip + LEARNING_SLOTS) / period), settling) if adaptive else 0
         warm_up = least if link.warm_up_ms is None else _rounded_up(link.warm_up_ms / link.report_period_ms)
         if warm_up < least:
             raise CsiloopError(

@@ -15,17 +15,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
-from csiloop.components import CsiloopError
-
 from .beamforming import Beamforming
 from .ends import Decoder, Encoder, Held, join_intervals
-from .layers import LayerCache, LayerSettings
 from .lost_reports import by_user, deliver
 from .messages import Decoded, Estimates, Knowledge, LoopState, Report, Sounder
 from .noise_report import NOISE_BITS, decode_noise_var, encode_noise_var
 from .port_source import PortSource
-from .prediction import Forecast, IntervalPrecoders, Smoothing, TimeOfUse, interval_times
-from .settings import FeedbackSystem, MethodSettings, refuse_port_selection, without_uplink
+from .prediction import Forecast, IntervalPrecoders, Smoothing, interval_times
+from .settings import FeedbackSystem, without_uplink
 from .source import ReportSource, nearest_pilot
 
 if TYPE_CHECKING:
@@ -45,9 +42,6 @@ class Callers(NamedTuple):
     beamforming: Caller = call
 
 
-PERFECT = MethodSettings(name="perfect")
-_LMMSE = MethodSettings(name="lmmse")
-AT_ONCE = TimeOfUse()
 _FIRST_STATE = LoopState()
 _PLAIN_CALLS = Callers()
 _BITS_PER_COMPLEX = 64
@@ -237,46 +231,3 @@ class FeedbackLoop:
         """The loop of layers that are already built for `system`."""
         rank = codec.streams if codec.reports == "precoders" else None
         return cls(ReportSource(without_uplink(system).grid, system.feedback, rank), codec, upsampler, **rest)
-
-    @classmethod
-    def build(
-        cls,
-        system: FeedbackSystem,
-        codec: MethodSettings | None = None,
-        upsampler: MethodSettings | None = None,
-        rank: int = 1,
-        layers: LayerCache | None = None,
-        predictor: MethodSettings | None = None,
-        use: TimeOfUse = AT_ONCE,
-    ) -> Self:
-        """The loop of these methods, for reports with this time of `use`.
-
-        Loops that are built with the same `layers` share those that they can.
-        """
-        layers = LayerCache() if layers is None else layers
-
-        def layer(kind: str, method: MethodSettings | None, ahead: float) -> Any:
-            return layers[LayerSettings.of(kind, method, system, rank, ahead)] if method else None
-
-        built_codec = layer("codec", codec or PERFECT, 0 if predictor else use.ahead)
-        if codec and (ports := codec.beamformed_ports(system.gnb.panel)):
-            refuse_port_selection(system, predictor)
-            beamforming = Beamforming.of(system, ports, built_codec.delay_count)
-            source = PortSource(beamforming.grid, system.feedback, rank, built_codec.frequencies, beamforming.delays)
-            return cls(source, built_codec, layer("upsampler", upsampler, 0), beamforming=beamforming)
-        if system.ssb.enabled and upsampler and (predictor or built_codec.predicts):
-            raise CsiloopError(
-                "the SSB's estimates are not predicted, so a chain that predicts needs ssb.enabled = false"
-            )
-        is_interpolated = built_codec.reports == "precoders" and system.feedback.interpolated(system.grid)
-        is_smoothed = system.has_ue_filter and not (predictor or upsampler or built_codec.predicts or is_interpolated)
-        can_lose_step = built_codec.has_memory and system.feedback.lost_share > 0
-        return cls.around(
-            system,
-            built_codec,
-            layer("upsampler", upsampler, 0),
-            predictor=layer("predictor", predictor, use.ahead),
-            ue_filter=layer("upsampler", _LMMSE if is_smoothed else None, 0),
-            slots=use.slots if predictor or built_codec.predicts else 1,
-            round_trip=system.feedback.round_trip(use.slots * system.channel.slot_ms) if can_lose_step else 0,
-        )

@@ -39,6 +39,9 @@ class TimeOfUse:
         return (2 * np.arange(self.slots) + 1) * intervals // (2 * self.slots)
 
 
+AT_ONCE = TimeOfUse()
+
+
 def interval_times(middle: float, intervals: int) -> tuple[float, ...]:
     """The middle of each of the equal `intervals` of one report period. None lies before the CSI-RS."""
     return tuple(max(0.0, middle + (2 * index + 1 - intervals) / (2 * intervals)) for index in range(intervals))

@@ -13,11 +13,12 @@ from ..channels.base import Channels
 from ..core.settings import part_of
 from ..signals.settings import System
 from ..signals.sounding import Sounding, sound
-from .feedback_loop import AT_ONCE, Callers, FeedbackLoop
+from .building import build_loop
+from .feedback_loop import Callers, FeedbackLoop
 from .layers import LayerCache
 from .lost_reports import draw_arrivals
 from .messages import Decoded, Knowledge, LoopState
-from .prediction import TimeOfUse
+from .prediction import AT_ONCE, TimeOfUse
 from .settings import LoopSettings, without_uplink
 
 T = TypeVar("T")
@@ -57,7 +58,7 @@ class LoopRun:
     ) -> None:
         layers, cache = LayerCache() if layers is None else layers, cache or BlockCache()
         self._build = partial(
-            FeedbackLoop.build,
+            build_loop,
             settings,
             settings.codec,
             settings.upsampler,

@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import ConfigDict, Field
 
 from csiloop.components import CsiloopError, Panel, PilotGrid
-from csiloop.components.core.catalog import SELECTION_PORTS
+from csiloop.components.core.catalog import SELECTION_PORTS, built_in
 
 from ..channels.settings import LONGEST_MS, ReciprocitySettings
 from ..core.settings import AnyCase, Settings, part_of
@@ -153,6 +153,12 @@ class Methods(Settings):
     def methods(self) -> dict[str, MethodSettings]:
         """The predictor, the codec and the upsampler by kind, as far as they are given."""
         return {kind: method for kind in KINDS if (method := getattr(self, kind))}
+
+    @property
+    def predicts(self) -> bool:
+        """Whether it has a predictor, or a built-in codec that predicts."""
+        entry = built_in("codec", self.codec and self.codec.name)
+        return self.predictor is not None or bool(entry and entry.predicts)
 
     @property
     def checkpoints(self) -> list[str | Path]:

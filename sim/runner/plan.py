@@ -18,6 +18,7 @@ from ..channels.settings import Deployment
 from ..channels.source import open_channels, sample_delay_spreads
 from ..core.documents import flatten
 from ..core.settings import part_of
+from ..loop.building import build_loop
 from ..loop.feedback_loop import FeedbackLoop
 from ..loop.layers import LayerCache, layer_class
 from ..loop.run import BlockCache, LoopRun, cache_owners
@@ -71,7 +72,7 @@ class Plan:
         return {"jobs": self.jobs, "_layers": LayerCache()}
 
     def loop(self, setup: Setup) -> FeedbackLoop:
-        return FeedbackLoop.build(setup, setup.codec, setup.upsampler, setup.link.rank, self._layers, setup.predictor)
+        return build_loop(setup, setup.codec, setup.upsampler, setup.link.rank, self._layers, setup.predictor)
 
     def run(self, setup: Setup, channels: Channels, cache: BlockCache | None = None) -> LoopRun:
         return LoopRun(setup, channels, setup.link.rank, self._layers, cache)

@@ -14,10 +14,10 @@ from ..link.phy.precoding import gnb_modes
 from ..link.phy.spectral_efficiency import spectral_efficiency
 from ..link.settings import LinkSettings
 from ..link.timeline import Timeline
-from ..loop.feedback_loop import AT_ONCE, FeedbackLoop
+from ..loop.feedback_loop import FeedbackLoop
 from ..loop.lost_reports import by_user
 from ..loop.messages import Decoded, Knowledge
-from ..loop.prediction import TimeOfUse
+from ..loop.prediction import AT_ONCE, TimeOfUse
 from ..loop.run import LoopRun
 from ..loop.settings import FeedbackSettings
 from ..signals.link_budget import downlink_sinr_db
@@ -46,7 +46,8 @@ class PerReport(Score):
         if setup.feedback.scored_at == "report":
             return setup.scored_snapshots, setup.report_snapshots.start, AT_ONCE
         timeline = Timeline.plan(setup, setup.link)
-        return timeline.reports[-(setup.feedback.reports or 0) :], timeline.reports.start, time_of_use(timeline)
+        scored = timeline.reports[timeline.scored_reports]
+        return scored[-(setup.feedback.reports or 0) :], timeline.reports.start, time_of_use(timeline)
 
     def measure(self, run: LoopRun, metrics: set[str]) -> dict[str, Samples]:
         snapshots, made = self.whole_cycles(run), self.made(run)

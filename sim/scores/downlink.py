@@ -35,7 +35,7 @@ class LinkScore(Score):
 
     @classmethod
     def of(cls, setup: Setup) -> Self:
-        timeline = Timeline.plan(setup, setup.link, cls.adaptive)
+        timeline = Timeline.plan(setup, setup.link, cls.adaptive, setup.predicts)
         return cls(timeline.reports, setup.link, timeline)
 
     @property

@@ -10,7 +10,7 @@ from csiloop.components.factory import import_path, method_name
 
 from ..core.documents import Document, read_toml, with_key
 from ..core.runtime import load_keras
-from ..loop.feedback_loop import PERFECT
+from ..loop.building import PERFECT
 from ..loop.settings import KINDS, MethodSettings
 from ..scenario.channel_file import locate
 from ..scenario.expansion import ChainPoint, expand

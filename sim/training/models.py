@@ -7,7 +7,8 @@ from csiloop.components.core.checkpoint import read_checkpoint
 from csiloop.components.core.torch_modules import load_weights
 from csiloop.components.factory import NoCheckpointError, method_class, method_name
 
-from ..loop.feedback_loop import PERFECT, FeedbackLoop
+from ..loop.building import PERFECT
+from ..loop.feedback_loop import FeedbackLoop
 from ..loop.layers import LayerSettings
 from ..loop.settings import MethodSettings
 from .joint import JointModel

@@ -5,7 +5,7 @@ import pytest
 
 from csiloop.components import CsiloopError, Upsampler
 from csiloop.sim import run
-from csiloop.sim.loop.feedback_loop import FeedbackLoop
+from csiloop.sim.loop.building import build_loop
 from csiloop.sim.loop.messages import LoopState
 from csiloop.sim.loop.noise_report import NOISE_BITS, decode_noise_var, encode_noise_var
 from csiloop.sim.loop.settings import MethodSettings
@@ -43,7 +43,7 @@ def test_a_codec_that_hides_its_memory_is_refused(small, differences):
 def test_a_study_gives_what_stepping_gives_from_the_estimates_alone(small, loop_run, codec):
     scenario = small({"channel.slots": 4}, chain=[{"codec": codec, "upsampler": "ul-wiener"}])
     study, state = loop_run(scenario), LoopState()
-    loop = FeedbackLoop.build(scenario, scenario.chain[0].codec, scenario.chain[0].upsampler)
+    loop = build_loop(scenario, scenario.chain[0].codec, scenario.chain[0].upsampler)
     for snapshot, in_study in enumerate(study.reports(range(4))):
         sounding = sound(study.channels, study.system, snapshot)
         stepped, state = loop.step(SimpleNamespace(**{name: getattr(sounding, name) for name in MEASURED}), state)

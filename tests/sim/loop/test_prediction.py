@@ -198,3 +198,12 @@ def test_a_report_of_mixed_antennas_has_no_nmse_and_needs_the_links_rank(small):
         with pytest.raises(CsiloopError, match=message):
             expand(small(**mixed, **keys))
     assert "nmse_db" not in expand(small(**mixed))[0][0].scored("channel")
+
+
+@pytest.mark.parametrize("chain", [{"predictor": "ar"}, {"codec": "entropy-track"}])
+def test_a_throughput_run_too_short_for_a_prediction_to_settle_is_refused(small, chain):
+    keys = {"chain": [chain], "metrics": ["throughput_mbps"]}
+    with pytest.raises(CsiloopError, match="slots must be at least 124"):
+        small({"channel.slots": 123}, **keys)
+    with pytest.raises(CsiloopError, match="warm_up_ms must be at least 100"):
+        small({"channel.slots": 124, "link.warm_up_ms": 60}, **keys)
