@@ -1,8 +1,9 @@
 """The scenario's `link` table."""
 
-from typing import Annotated, Literal
+from collections.abc import Hashable
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, PlainSerializer, WrapValidator
 
 from ..channels.settings import LONGEST_MS
 from ..core.settings import AnyCase, Settings
@@ -13,6 +14,22 @@ DMRS_SYMBOLS = 2
 DMRS_PORTS = 8
 
 
+def is_users_own(precoder: Any) -> bool:
+    """Whether a precoder is a function, or names one as `module:function`."""
+    return callable(precoder) or (isinstance(precoder, str) and ":" in precoder)
+
+
+def _built_in_or_own(precoder: Any, check_built_in: Any) -> Any:
+    if not isinstance(precoder, Hashable) and callable(precoder):
+        raise ValueError("a precoder object must be hashable; wrap it in a function")
+    return precoder if is_users_own(precoder) else check_built_in(precoder)
+
+
+Precoder = Annotated[
+    Literal["zf", "rzf", "slnr", "random"], AnyCase, WrapValidator(_built_in_or_own), PlainSerializer(lambda name: name)
+]
+
+
 class LinkSettings(Settings):
     snr_db: float = Field(10, ge=-50, le=50)
     """Total transmit power per resource element times mean element gain, over noise, before beamforming."""
@@ -20,8 +37,9 @@ class LinkSettings(Settings):
     """Users in a cell. For throughput, the scheduler serves as many of them together as pays, on up to 8 layers."""
     rank: int = Field(1, ge=1, le=4)
     """Layers per user. For throughput it is the limit: each UE reports a rank, and the gNB serves it or a lower one."""
-    precoder: Annotated[Literal["zf", "rzf", "slnr", "random"], AnyCase] = "rzf"
-    """How users are kept apart. A lone user gets its eigenvectors (MRT); `random` ignores the reports."""
+    precoder: Precoder = "rzf"
+    """How users are kept apart. A lone user gets its eigenvectors (MRT); `random` ignores the reports.
+    Or [your own](your-models.md#precoders), as `module:function`."""
     prg: Annotated[Literal[2, 4, "wideband", "subcarrier"], AnyCase] = 2
     """Resource blocks that share one precoder. `subcarrier` is a bound, which NR cannot send."""
     report_period_ms: float = Field(5, gt=0, le=LONGEST_MS)

@@ -8,8 +8,11 @@ import numpy as np
 
 from ..channels.source import open_channels
 from ..core.seeding import complex_normal, stream
+from ..link.phy.own_precoder import precoder_probe
+from ..link.settings import is_users_own
 from ..loop.fingerprint import methods_digest
 from ..loop.run import LoopRun
+from ..loop.settings import MethodSettings
 from ..scenario.loading import Scenario
 from ..scenario.resolved import resolved_toml
 from ..scores.own_metric import OwnMetric
@@ -26,8 +29,8 @@ _PROBE_TOLERANCE = 1e-4
 class StudyIdentity:
     """`fingerprint` is a digest of the scenario, and of the code, weights and channel files that csiloop reads.
 
-    A user's own method or metric may read files that csiloop never sees. So `probe` records what each computes for
-    the first few users.
+    A user's own method, precoder or metric may read files that csiloop never sees. So `probe` records what each
+    computes for the first few users.
     """
 
     fingerprint: str
@@ -37,6 +40,10 @@ class StudyIdentity:
     def of(cls, scenario: Scenario, plan: Plan) -> Self:
         setups = [point.setup for point in plan.points]
         methods = [*(method for setup in setups for method in setup.methods.values()), *plan.own_metrics.values()]
+        links = {setup.link.precoder: setup for setup in setups if is_users_own(setup.link.precoder)}
+        # This also imports the precoders' modules, which the digest reads.
+        precoded = [precoder_probe(own, setup.link.users, setup.gnb.panel.ports) for own, setup in links.items()]
+        methods += [MethodSettings(name=own) for own in links]
         parts = [resolved_toml(scenario), methods_digest(methods)]
         for setup in {setup.channel: setup for setup in setups}.values():
             source: Any = setup.channel.file and open_channels(setup)
@@ -45,6 +52,7 @@ class StudyIdentity:
         probe = [value for setup in own.values() for value in _probe(plan, setup)]
         own_jobs = {job.score.name: job for job in plan.jobs if isinstance(job.score, OwnMetric)}
         probe += [value for job in own_jobs.values() for value in _metric_probe(plan, job)]
+        probe += [value for values in precoded for value in values]
         return cls(hashlib.sha256(repr(parts).encode()).hexdigest(), probe)
 
     def has_probe(self, saved: Any) -> bool:

@@ -16,7 +16,7 @@ from .base import Ratio, Samples, Score, Stop
 from .setup import Setup
 
 if TYPE_CHECKING:
-    from ..link.mac.downlink import Downlink
+    from ..link.mac.downlink import Feedback
     from ..link.phy.true_channel import TrueChannel
 
 # One user's errors come in runs, so a count of errors alone can rest on very few users.
@@ -30,7 +30,6 @@ class LinkScore(Score):
     link: LinkSettings
     timeline: Timeline
 
-    max_block_users = 32
     adaptive: ClassVar[bool] = False
 
     @classmethod
@@ -59,6 +58,9 @@ class LinkScore(Score):
 class Bler(LinkScore):
     """Lost transport blocks at `link.mcs`, through the full LDPC chain."""
 
+    # A point stops only between blocks.
+    max_block_users = 32
+
     @classmethod
     def of(cls, setup: Setup) -> Self:
         if (layers := setup.link.users * setup.link.rank) > DMRS_PORTS:
@@ -85,25 +87,26 @@ class Throughput(LinkScore):
 
     adaptive = True
 
-    def downlink(self, run: LoopRun) -> "Downlink":
-        from ..link.mac.downlink import Downlink, Feedback
+    def feedback(self, run: LoopRun) -> "Feedback":
+        from ..link.mac.downlink import Feedback
 
         link, timeline, ranks = self.link, self.timeline, range(1, self.link.rank + 1)
         if link.rank > 1 and run.loop.reports_precoders and run.loop.codec.has_memory:
             raise CsiloopError("precoders that build on earlier reports cannot change rank; set link.rank = 1")
-        feedback = Feedback(
+        return Feedback(
             [link_inputs.modes(run, timeline, link, rank) for rank in ranks],
             [link_inputs.assumed_gains(run, timeline, link, rank) for rank in ranks],
             link_inputs.arrived(run, timeline),
             np.asarray(run.loop.source.tones),
             of_channel=not run.loop.reports_precoders,
         )
-        return Downlink(self.true_channel(run), feedback, self.sinr_db(run), link, run.system.seed)
 
     def measure(self, run: LoopRun, metrics: set[str]) -> dict[str, Samples]:
+        from ..link.mac.downlink import Downlink
         from ..link.mac.throughput import Delivery, deliver
 
-        users, timeline, whole = self.link.users, self.timeline, deliver(self.downlink(run))
+        downlink = Downlink(self.true_channel(run), self.feedback(run), self.sinr_db(run), self.link, run.system.seed)
+        users, timeline, whole = self.link.users, self.timeline, deliver(downlink)
         scored = Delivery(
             *(by_slot[:, timeline.warm_up :].mean(axis=1) for by_slot in whole[:-1]),
             whole.reported_ranks[:, timeline.scored_reports].mean(axis=1),

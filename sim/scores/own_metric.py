@@ -1,18 +1,16 @@
 """A metric of the user's own: a function of what the gNB knows and of the truth (docs/your-models.md)."""
 
 import inspect
-import pkgutil
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
 from csiloop.components import CsiloopError
-from csiloop.components.factory import add_import_folder
 from csiloop.components.precoders import subband_precoders
 
+from ..core.user_functions import user_function
 from ..loop.messages import Knowledge
 from ..loop.run import LoopRun
 from ..loop.settings import FeedbackSettings, MethodSettings
@@ -39,16 +37,7 @@ class OwnMetric(PerReport):
     def function(self) -> Callable[..., Any]:
         """Imports the function, if it was given as `module:function`."""
         assert self.source is not None
-        if callable(self.source.name):
-            return self.source.name
-        add_import_folder(Path.cwd())
-        try:
-            function = pkgutil.resolve_name(self.source.name)
-        except (ImportError, AttributeError, ValueError) as error:
-            raise CsiloopError(f"cannot import {self.source.name!r} as module:function: {error}") from error
-        if not callable(function):
-            raise CsiloopError(f"the metric {self.source.name} is not a function")
-        return function
+        return user_function("metric", self.source.name)
 
     def inputs(self, reports_precoders: bool) -> list[str]:
         """What the function asks for. Refuses what the chain cannot give."""

@@ -1,4 +1,4 @@
-"""Measures the EESM betas and BLER waterfalls in sim/link/phy/bler_tables.json, and rewrites that file.
+"""Measures the EESM betas, waterfalls and soft-combining gaps of sim/link/phy/bler_tables.json, and rewrites it.
 
 python tests/benchmarks/bler_tables.py
 """
@@ -7,11 +7,13 @@ import json
 from pathlib import Path
 
 import numpy as np
+from scipy.optimize import brentq
 from scipy.special import ndtri
 
 from csiloop.sim.core.seeding import complex_normal, stream
 from csiloop.sim.link.phy import bler_tables
 from csiloop.sim.link.phy.qam import demodulate, modulate
+from csiloop.sim.link.phy.soft_combining import SoftCombining
 from csiloop.sim.link.phy.transport import MCS_COUNT, TransportFormat, block_sizes
 
 SIZES = 5
@@ -19,17 +21,25 @@ FEWEST_SYMBOLS = 108
 BETAS = np.geomspace(0.5, 400, 600)
 
 
-def onsets_db(code, profile, guess_db, reach_db, trials, rng):
+def onsets_db(code, profile, guess_db, reach_db, trials, rng, transmissions=1):
     """For each of `trials` noise draws, the SNR at which the block starts to decode under the SINR `profile`."""
     found = []
     for _ in range(trials):
-        scrambler = rng.integers(2, size=code.codewords.shape[1], dtype=bool)
-        sent, noise = modulate(code.codewords[0] ^ scrambler, code.bits_per_symbol), complex_normal(rng, profile.shape)
+        draws = []
+        for transmission in range(transmissions):
+            bits = code.coded_bits(transmission, 1)[0]
+            scrambler = rng.integers(2, size=len(bits), dtype=bool)
+            draws.append(
+                (scrambler, modulate(bits ^ scrambler, code.bits_per_symbol), complex_normal(rng, profile.shape))
+            )
         gains, snr_db = rng.permutation(profile), guess_db + rng.uniform(-0.1, 0.1)
         for step_db in reach_db / 2 ** np.arange(1, 7):
             sinrs = (gains * 10 ** (snr_db / 10)).astype(np.float32)
-            llrs = demodulate(sent + noise / np.sqrt(sinrs), sinrs, code.bits_per_symbol)
-            snr_db += -step_db if code.delivers(np.where(scrambler, -llrs, llrs), 0) else step_db
+            soft_bits = 0
+            for transmission, (scrambler, sent, noise) in enumerate(draws):
+                llrs = demodulate(sent + noise / np.sqrt(sinrs), sinrs, code.bits_per_symbol)
+                soft_bits = soft_bits + code.soft_bits(np.where(scrambler, -llrs, llrs), transmission, 1)
+            snr_db += -step_db if code.decodes(soft_bits, 0) else step_db
         found.append(snr_db)
     return np.array(found)
 
@@ -45,6 +55,22 @@ def fit_beta(code, symbols, awgn_db, rng):
         misses.append(bler_tables.effective_sinr_db(profile * 10 ** (onset_db / 10), BETAS) - awgn_db)
     best = np.square(misses).sum(axis=0).argmin()
     return BETAS[best], np.abs(misses)[:, best].max()
+
+
+def combining_gaps_db(mcs):
+    """How much more SNR the decoder needs than `SoftCombining` says, after 2, 3 and 4 transmissions on AWGN."""
+    rng, order, rate = stream(0, "combining", mcs), *(part[mcs] for part in block_sizes(FEWEST_SYMBOLS)[:2])
+    sizes = range(symbols := int((3700 if rate <= 0.25 else 8200) / (order * rate)), symbols + 1)
+    code, combining = TransportFormat(mcs, symbols, 1), SoftCombining(bler_tables.BlerTable(sizes), sizes, np.inf)
+    formats, gaps_db = (np.array([0]), np.array([mcs])), []
+    for count in np.array([[2], [3], [4]]):
+
+        def margin_db(snr_db, count=count):
+            return combining.margin_db(formats, count, count, count * combining.information(formats, snr_db)).item()
+
+        onset_db = onsets_db(code, np.ones(symbols), brentq(margin_db, -30, 30), 4, 4, rng, count.item()).mean()
+        gaps_db.append(round(margin_db(onset_db), 2))
+    return gaps_db
 
 
 def measure(mcs):
@@ -64,8 +90,14 @@ def measure(mcs):
     return {"beta": round(beta, 2)} | row
 
 
+def write(rows):
+    text = f'{{"version": {bler_tables.TABLE_VERSION}, "mcs": [\n' + ",\n".join(map(json.dumps, rows)) + "\n]}\n"
+    Path(bler_tables.__file__).with_suffix(".json").write_text(text)
+
+
 if __name__ == "__main__":
     print("MCS  waterfall/dB  width/dB    beta  worst EESM miss/dB")
-    rows = ",\n".join(json.dumps(measure(mcs)) for mcs in range(MCS_COUNT))
-    text = f'{{"version": {bler_tables.TABLE_VERSION}, "mcs": [\n{rows}\n]}}\n'
-    Path(bler_tables.__file__).with_suffix(".json").write_text(text)
+    rows = [measure(mcs) | {"combining_gap_db": [0, 0, 0]} for mcs in range(MCS_COUNT)]
+    # The gaps are measured against the new waterfalls.
+    write(rows)
+    write([row | {"combining_gap_db": combining_gaps_db(mcs)} for mcs, row in enumerate(rows)])

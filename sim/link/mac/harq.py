@@ -52,7 +52,9 @@ class Receivers:
 
     def receive(self, slot: int, grant: Grant, earlier: Reception | None) -> Reception:
         """One slot through the true channel. Retransmissions add to the `earlier` reception, of a round trip ago."""
-        noise_vars = self._channel.noise_vars(grant.precoders, self._sinr_db)
+        noise_vars = self._channel.noise_vars(
+            grant.precoders[:, :, : grant.ranks.sum(axis=2).max() or 1], self._sinr_db
+        )
         sent, again = grant.count > 0, grant.count > 1
         sinrs = table_sinrs(self._channel, slot, grant.precoders, grant.ranks, noise_vars, self._band, self._link)
         sinrs, formats = sinrs.reshape(*sent.shape, -1)[sent], (grant.size[sent] - 1, grant.mcs[sent])

@@ -16,15 +16,15 @@ from ..phy.transport import MCS_COUNT
 # layers by other users; on the leakage; and the error of a fresh report. Each user then has one on the SINR and one on
 # the leakage.
 _LEVEL, _PER_LAYER, _PER_SHARING, _LEAKAGE, _REPORT_ERROR, _USERS = range(6)
-# For each of those seven: its mean and deviation before any ACK, and the slots after which an ACK counts for 1/e.
+# For each of those seven: its mean and deviation before any ACK, and the slots over which it may drift by as much.
 _PRIORS = np.array(
     [
-        (-0.4, 0.35, 2000),
+        (-0.3, 0.7, 8000),
         (-0.1, 0.25, 2000),
         (0.0, 0.4, 2000),
         (0.0, 2.0, 1000),
         (-12.0, 6.0, 2000),
-        (0.0, 0.15, 60),
+        (0.0, 0.3, 250),
         (0.0, 2.5, 80),
     ]
 )

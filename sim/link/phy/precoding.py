@@ -4,13 +4,16 @@ Either kind of report first becomes *modes*, [user, prg, mode, port]: rows M, st
 user's covariance in that PRG as far as the gNB knows it. Their scale means nothing.
 """
 
+from typing import Any
+
 import numpy as np
 
 from csiloop.components.core.arrays import adjoint, phasor, power, rms
 from csiloop.components.precoders import orthonormal_layers, right_singular_vectors
 
 from ...core.seeding import complex_normal, stream
-from ..settings import SUBCARRIERS_PER_RB, LinkSettings
+from ..settings import SUBCARRIERS_PER_RB, LinkSettings, is_users_own
+from .own_precoder import own_precoders
 
 # This many adjacent subcarriers are averaged before a PRG's covariance is formed. The phase of a path within the
 # cyclic prefix barely changes across them.
@@ -88,12 +91,15 @@ def scale_modes(modes: np.ndarray, ranks: np.ndarray, gains: np.ndarray | float)
     return modes * np.sqrt(np.minimum(gains, _MAX_GAIN) / np.maximum(mean, 1e-20)).astype(np.float32)[..., None, None]
 
 
-def precode(kind: str, modes: np.ndarray, ranks: np.ndarray, layers: int) -> np.ndarray:
+def precode(kind: Any, modes: np.ndarray, ranks: np.ndarray, layers: int) -> np.ndarray:
     """Precoders [group, prg, user, layer, port] for scaled `modes` [group, user, prg, mode, port].
 
     Each user sends `ranks` [group, user] of its `layers`. They share a total power of 1 equally; the rest are zero.
     """
     groups, users, prgs, _, ports = modes.shape
+    if is_users_own(kind):
+        by_prg = modes.swapaxes(1, 2).reshape(groups * prgs, users, -1, ports)
+        return own_precoders(kind, by_prg, np.repeat(ranks, prgs, axis=0)).reshape(groups, prgs, users, layers, ports)
     active = (np.arange(layers) < ranks[..., None])[:, None, :, :, None]
     total = ranks.sum(axis=1)[:, None, None, None]
     rows = modes.swapaxes(1, 2)

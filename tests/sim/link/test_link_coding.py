@@ -5,7 +5,9 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
+from scipy.optimize import brentq
 from scipy.special import ndtri
+from sionna.phy.fec.ldpc import LDPC5GEncoder
 from sionna.phy.mapping import Demapper, Mapper
 from sionna.phy.nr import TBDecoder, TBEncoder
 from sionna.sys import EESM
@@ -14,7 +16,8 @@ from csiloop.sim.core.seeding import complex_normal
 from csiloop.sim.link.phy.bler_tables import bler_table, effective_sinr_db
 from csiloop.sim.link.phy.pdsch import send_slot
 from csiloop.sim.link.phy.qam import demodulate, modulate
-from csiloop.sim.link.phy.transport import block_sizes, transport_format
+from csiloop.sim.link.phy.soft_combining import SoftCombining
+from csiloop.sim.link.phy.transport import block_sizes, limited_buffer_bits, transport_format
 from csiloop.sim.link.settings import LinkSettings
 
 
@@ -111,3 +114,52 @@ def test_eesm_does_not_underflow_and_agrees_with_sionnas():
     assert effective_sinr_db(np.array([1.0, 3.0]), np.array([2.0])) == pytest.approx(
         10 * np.log10(-2 * np.log((np.exp(-0.5) + np.exp(-1.5)) / 2))
     )
+
+
+@pytest.mark.parametrize(
+    ("mcs", "symbols", "graph"), [(0, 240, "bg2"), (6, 1200, "bg2"), (21, 600, "bg1"), (27, 120, "bg1")]
+)
+def test_redundancy_versions_read_the_circular_buffer_of_ts_38212(mcs, symbols, graph):
+    code, bits = transport_format(mcs, symbols, 1), block_sizes(symbols).block_bits[mcs]
+    encoder = LDPC5GEncoder(int(bits), 2 * int(bits), bg=graph)
+    lifting, word = encoder.z, code._encoded[0, 0]
+    assert not (encoder.pcm @ word % 2).any()
+    buffer = [None if bits <= place < encoder.k_ldpc else bit for place, bit in enumerate(word)][2 * lifting :]
+    starts = {"bg1": (0, 33, 56, 17, 0), "bg2": (0, 25, 43, 13, 0)}[graph]
+    for transmission, start in enumerate(starts):
+        read = [bit for bit in (buffer * 9)[start * lifting :] if bit is not None][: symbols * code.bits_per_symbol]
+        interleaved = np.reshape(read, (code.bits_per_symbol, -1)).T.ravel()
+        np.testing.assert_array_equal(code.coded_bits(transmission, 1)[0], interleaved)
+
+
+def test_the_limited_buffer_moves_the_redundancy_versions():
+    # 66 blocks of 156 elements carry 75,792 bits at MCS 27. A block of 46,104 bits has 6 code blocks, with Z = 352.
+    assert limited_buffer_bits(52, 1) == 1.5 * 75792
+    length, starts = block_sizes(6240).circular_buffer(limited_buffer_bits(52, 1))
+    assert length[27] == 18948 and starts[27].tolist() == [352 * (c * 18948 // 23232) for c in (0, 17, 33, 56)]
+    assert length[5] == 66 * block_sizes(6240).lifting[5]
+
+
+@pytest.mark.parametrize(("mcs", "offsets_db"), [(1, (0, 0)), (9, (2, -2)), (16, (0, 0, 0)), (25, (-3, 1))])
+def test_the_tables_combine_transmissions_as_the_decoder_does(mcs, offsets_db):
+    sizes, rng, count = range(960, 961), np.random.default_rng(mcs), np.array([len(offsets_db)])
+    combining, code = SoftCombining(bler_table(sizes), sizes, np.inf), transport_format(mcs, 960, 1)
+    formats = np.array([0]), np.array([mcs])
+
+    def tables_bler(snr_db):
+        information = sum(combining.information(formats, snr_db + offset_db) for offset_db in offsets_db)
+        return combining.bler(formats, count, count, information).item()
+
+    def decodes(snr_db):
+        soft_bits = 0
+        for transmission, offset_db in enumerate(offsets_db):
+            bits, sinrs = code.coded_bits(transmission, 1)[0], np.full(960, 10 ** ((snr_db + offset_db) / 10), "f")
+            received = modulate(bits, code.bits_per_symbol) + complex_normal(rng, (960,)) / np.sqrt(sinrs)
+            llrs = demodulate(received, sinrs, code.bits_per_symbol)
+            soft_bits = soft_bits + code.soft_bits(llrs, transmission, 1)
+        return code.decodes(soft_bits, 0)
+
+    middle_db = brentq(lambda snr_db: tables_bler(snr_db) - 0.5, -20, 30)
+    assert middle_db < bler_table(960).centres_db[mcs] - 2.5
+    below, above = (np.mean([decodes(middle_db + step_db) for _ in range(10)]) for step_db in (-0.6, 0.6))
+    assert below < 0.5 < above

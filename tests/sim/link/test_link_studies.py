@@ -1,6 +1,7 @@
 """BLER and throughput on UMa, through the runner."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from csiloop.components import CsiloopError
@@ -115,3 +116,12 @@ def test_a_bler_point_runs_until_it_has_enough_errors():
 def test_an_impossible_link_is_refused(metric, keys, cause):
     with pytest.raises(CsiloopError, match=cause):
         study(CHAINS[:1], keys, metrics=[metric])
+
+
+def test_users_have_their_own_sinrs_in_every_link_metric(tmp_path):
+    metrics = ["geometry_sinr_db", "user_throughput_mbps", "spectral_efficiency", "bler"]
+    document = {"channel": {"users": 16, "slots": 44}, "carrier": {"resource_blocks": 4}, "layout": {"enabled": True}}
+    run(load_scenario(document | {"chain": [{"genie": True}], "metrics": metrics}), tmp_path)
+    users = pd.read_csv(tmp_path / "users.csv")
+    ranked = users.pivot(index="user", columns="metric", values="value").astype(float).corr("spearman").geometry_sinr_db
+    assert ranked.user_throughput_mbps > 0.8 and ranked.spectral_efficiency > 0.8 and ranked.bler < -0.4
