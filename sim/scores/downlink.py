@@ -106,11 +106,8 @@ class Throughput(LinkScore):
         from ..link.mac.throughput import Delivery, deliver
 
         downlink = Downlink(self.true_channel(run), self.feedback(run), self.sinr_db(run), self.link, run.system.seed)
-        users, timeline, whole = self.link.users, self.timeline, deliver(downlink)
-        scored = Delivery(
-            *(by_slot[:, timeline.warm_up :].mean(axis=1) for by_slot in whole[:-1]),
-            whole.reported_ranks[:, timeline.scored_reports].mean(axis=1),
-        )
+        users, timeline, (whole, reported_ranks) = self.link.users, self.timeline, deliver(downlink)
+        scored = Delivery(*(by_slot[:, timeline.warm_up :].mean(axis=1) for by_slot in whole))
         by_rank = [link_inputs.bits(run, timeline, rank) for rank in range(1, self.link.rank + 1)]
         by_report, to_mbps = whole.bits.reshape(-1, *timeline.snapshots.shape).mean(axis=2), timeline.slots_per_s / 1e6
         return {
@@ -121,10 +118,10 @@ class Throughput(LinkScore):
             "achieved_bler": Ratio(scored.first_lost, scored.first),
             "residual_bler": Ratio(scored.dropped, scored.blocks),
             "scheduled_users": users * scored.band,
-            "reported_rank": scored.reported_ranks,
+            "reported_rank": reported_ranks[:, timeline.scored_reports].mean(axis=1),
             "served_rank": Ratio(scored.layers, scored.band),
             "geometry_sinr_db": 10 ** (self.sinr_db(run) / 10),
-            "bits": np.choose(whole.reported_ranks - 1, by_rank)[:, timeline.scored_reports].mean(axis=1),
+            "bits": np.choose(reported_ranks - 1, by_rank)[:, timeline.scored_reports].mean(axis=1),
         }
 
 

@@ -49,7 +49,7 @@ class Bench:
     def mbps(self, *chain, **link):
         """Each cell's throughput in each scored slot, [cell, slot]."""
         downlink = self.downlink(*chain, **link)
-        bits = deliver(downlink).bits[:, downlink.timeline.warm_up :]
+        bits = deliver(downlink)[0].bits[:, downlink.timeline.warm_up :]
         return bits.reshape(downlink.gnb.cells, -1, bits.shape[1]).sum(axis=1) * downlink.timeline.slots_per_s / 1e6
 
 

@@ -27,13 +27,13 @@ class Grant(NamedTuple):
     """One slot's blocks, at most one for each user.
 
     `ranks` [cell, subband, user] is 0 where a user is not served, and `precoders` is [cell, prg, layer, port]. The
-    others are [cell, user]. `count` numbers a block's transmissions from 1, and is 0 for no block. `size` is the
+    others are [cell, user]. `attempt` numbers a block's transmissions from 1, and is 0 for no block. `size` is the
     resource blocks times the layers of its first. `last` says that it will not be sent again.
     """
 
     ranks: np.ndarray
     precoders: np.ndarray
-    count: np.ndarray
+    attempt: np.ndarray
     size: np.ndarray
     mcs: np.ndarray
     last: np.ndarray
@@ -75,70 +75,67 @@ class Gnb:
         self._forecaster = forecast.Forecaster(link, rx_antennas, whole_covariance)
 
     def first_state(self) -> GnbState:
-        shape = self.cells, self.link.users
-        belief, margin = (
-            outer_loop.first_belief(*shape),
-            np.full(shape[0], outer_loop.first_margin(self.link.target_bler)),
-        )
-        return GnbState(0, belief, margin, first_limit(shape[0], self.link.rank), np.zeros(shape))
+        link, cells = self.link, self.cells
+        belief, margin = outer_loop.first_belief(cells, link.users), outer_loop.first_margin(link.target_bler)
+        return GnbState(0, belief, np.full(cells, margin), first_limit(cells, link.rank), np.zeros((cells, link.users)))
 
     def step(self, state: GnbState, report: Report | None, acks: np.ndarray | None) -> tuple[Grant, GnbState]:
         """The grant of the next slot.
 
         `report` comes in the first slot of each period. `acks` [cell, user] answer the grant of one round trip ago.
         """
-        slot, belief, margin, limit, rates, held, gram, waiting = state
         link, timeline, band = self.link, self.timeline, self.band
-        belief, age = outer_loop.one_slot_later(belief), slot % timeline.reports.step
-        probing = slot < LEARNING_SLOTS
-        if report is not None:
-            held = hold(report, held, band)
+        previous = state.waiting[-1][0] if state.waiting else None
+        due, (slot, belief, margin, limit, rates, held, gram, waiting) = self._learn(state, acks)
+        age, probing = slot % timeline.reports.step, slot < LEARNING_SLOTS
+
+        held = held if report is None else hold(report, held, band)
         assert held is not None, "the first slot needs a report"
-        has_new_modes = age < held.modes.shape[2]
-        if has_new_modes or gram is None:
-            gram = forecast.gram_matrix(held, band, age, link.rank)
-
-        ranks = np.zeros((len(rates), len(band.resource_blocks), link.users), int)
-        answered, again = None, np.zeros(rates.shape, bool)
-        if acks is not None:
-            (answered, expected), waiting = waiting[0], waiting[1:]
-            answers = np.where(acks, 1, -1) * (answered.count == 1)
-            belief = outer_loop.learn(belief, expected, self._needed_db[answered.size - 1, answered.mcs], answers)
-            if slot >= LEARNING_SLOTS + timeline.round_trip:
-                margin = outer_loop.next_margin(margin, answers, answered.mcs, link.target_bler)
-            again = (answered.count > 0) & ~acks & ~answered.last
-            # A block is sent again on the same subbands, with the layers that the gNB still has directions for.
-            ranks = np.minimum(answered.ranks, (held.ranks * again)[:, None])
-
+        if gram is None or age < held.modes.shape[2]:
+            gram, previous = forecast.gram_matrix(held, band, age, link.rank), None
         stale = forecast.staleness(held, (timeline.delay + age + 1) / (timeline.reports.step + 1))
         cells = self._forecaster.forecasts(held, gram, stale, belief)
-        weights = 1 / (rates + 1e-3 * rates.max(axis=1, keepdims=True) + 1e-9)
         if report is not None and link.rank > 1:
             limit = next_limit(limit, cells, held.ranks, band.shares, probing)
-        offered = np.minimum(held.ranks, limit.rank[:, None]) * ~again
+
+        # A block is sent again on the same subbands, with the layers that the gNB still has directions for.
+        ranks = np.minimum(due.ranks, held.ranks[:, None])
+        offered = np.minimum(held.ranks, limit.rank[:, None]) * (due.attempt == 0)
         if timeline.processes < timeline.round_trip:
-            offered *= sum((grant.count > 0 for grant, _ in waiting), np.zeros_like(offered)) < timeline.processes
-        sums = np.stack(
-            [schedule(*of_cell, band.shares) for of_cell in zip(cells, weights, offered, ranks, strict=True)], 1
-        )
+            offered *= sum((grant.attempt > 0 for grant, _ in waiting), np.zeros_like(offered)) < timeline.processes
+        weights = 1 / (rates + 1e-3 * rates.max(axis=1, keepdims=True) + 1e-9)
+        by_cell = zip(cells, weights, offered, ranks, strict=True)
+        sums = np.stack([schedule(*of_cell, band.shares) for of_cell in by_cell], axis=1)
         rates = rates + (sums[0] - rates) / min(slot + 1, FAIRNESS_SLOTS)
 
-        size, rank = band.resource_blocks @ ranks, ranks.max(axis=1)
-        expected = self._forecaster.expectation(
-            stale, belief, rank, sums[1:] / np.maximum(band.shares @ (ranks > 0), 1e-9)
-        )
+        size, means = band.resource_blocks @ ranks, sums[1:] / np.maximum(band.shares @ (ranks > 0), 1e-9)
+        expected = self._forecaster.expectation(stale, belief, ranks.max(axis=1), means)
         sinr_db, deviation_db = outer_loop.expected_sinr_db(belief, expected)
-        probes = _PROBES[(slot + 5 * np.arange(link.users)) % len(_PROBES)]
-        aim = probes if probing else -margin[:, None]
-        count, mcs = np.minimum(size, 1), outer_loop.choose_mcs(self._needed_db[size - 1], sinr_db + aim * deviation_db)
-        if answered is not None:
-            kept = answered.count + 1, answered.size, answered.mcs
-            count, size, mcs = np.where(again, kept, (count, size, mcs))
+        aim = _PROBES[(slot + 5 * np.arange(link.users)) % len(_PROBES)] if probing else -margin[:, None]
+        mcs = outer_loop.choose_mcs(self._needed_db[size - 1], sinr_db + aim * deviation_db)
+        again = due.attempt + 1, due.size, due.mcs
+        attempt, size, mcs = np.where(due.attempt > 0, again, (size > 0, size, mcs))
 
-        before = None if has_new_modes or not state.waiting else state.waiting[-1][0]
-        precoders = self._precoders(held, age, forecast.precoding_gains(held, stale, belief), ranks, before)
-        grant = Grant(ranks, precoders, count, size, mcs, (count >= link.harq_transmissions) | probing)
+        precoders = self._precoders(held, age, forecast.precoding_gains(held, stale, belief), ranks, previous)
+        grant = Grant(ranks, precoders, attempt, size, mcs, (attempt >= link.harq_transmissions) | probing)
         return grant, GnbState(slot + 1, belief, margin, limit, rates, held, gram, (*waiting, (grant, expected)))
+
+    def _learn(self, state: GnbState, acks: np.ndarray | None) -> tuple[Grant, GnbState]:
+        """Takes in the ACKs. The grant is the one that they answer, cut to the blocks that are to be sent again."""
+        belief, margin = outer_loop.one_slot_later(state.belief), state.margin
+        if acks is None:
+            none = np.zeros(state.rates.shape, int)
+            ranks = np.repeat(none[:, None], len(self.band.shares), axis=1)
+            return Grant(ranks, none, none, none, none, none), state._replace(belief=belief)
+        grant, expected = state.waiting[0]
+        answers = np.where(acks, 1, -1) * (grant.attempt == 1)
+        belief = outer_loop.learn(belief, expected, self._needed_db[grant.size - 1, grant.mcs], answers)
+        # The probes were not aimed at the target.
+        if state.slot >= LEARNING_SLOTS + self.timeline.round_trip:
+            margin = outer_loop.next_margin(margin, answers, grant.mcs, self.link.target_bler)
+        again = ~acks & ~grant.last
+        due = grant._replace(ranks=grant.ranks * again[:, None], attempt=grant.attempt * again)
+        return due, state._replace(belief=belief, margin=margin, waiting=state.waiting[1:])
 
     def _precoders(
         self, held: HeldCsi, age: int, gains: np.ndarray, ranks: np.ndarray, before: Grant | None

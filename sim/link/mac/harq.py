@@ -48,14 +48,14 @@ class Receivers:
 
     def payload_bits(self, grant: Grant) -> np.ndarray:
         """The bits in each user's block, [cell, user]."""
-        return self._table.sizes.payload_bits[grant.size - 1, grant.mcs] * (grant.count > 0)
+        return self._table.sizes.payload_bits[grant.size - 1, grant.mcs] * (grant.attempt > 0)
 
     def receive(self, slot: int, grant: Grant, earlier: Reception | None) -> Reception:
         """One slot through the true channel. Retransmissions add to the `earlier` reception, of a round trip ago."""
         noise_vars = self._channel.noise_vars(
             grant.precoders[:, :, : grant.ranks.sum(axis=2).max() or 1], self._sinr_db
         )
-        sent, again = grant.count > 0, grant.count > 1
+        sent, again = grant.attempt > 0, grant.attempt > 1
         sinrs = table_sinrs(self._channel, slot, grant.precoders, grant.ranks, noise_vars, self._band, self._link)
         sinrs, formats = sinrs.reshape(*sent.shape, -1)[sent], (grant.size[sent] - 1, grant.mcs[sent])
         effective_db = effective_sinr_db(sinrs, self._table.betas[formats[1], None])[:, 0]
@@ -70,9 +70,9 @@ class Receivers:
             luck = np.where(again, earlier.luck, luck)
         reception = Reception(sent.copy(), symbols, information, luck, np.empty(sent.shape, object), shannon_bits)
         if self._link.decoding == "tables":
-            reception.decoded[sent] = self._tables_decode(grant, reception, sent, grant.count)
+            reception.decoded[sent] = self._tables_decode(grant, reception, sent, grant.attempt)
         else:
-            for cell in np.flatnonzero(sent.any(axis=1)):
+            for cell in np.flatnonzero(sent.any(axis=1)).tolist():
                 self._ldpc_decode(slot, cell, grant, noise_vars[cell], earlier, reception)
         return reception
 
@@ -81,14 +81,14 @@ class Receivers:
 
         The transmissions to come are taken to be as good as those so far.
         """
-        count, decoded = grant.count.copy(), reception.decoded.copy()
+        count, decoded = grant.attempt.copy(), reception.decoded.copy()
         while (pending := (count > 0) & ~decoded & ~grant.last & (count < self._link.harq_transmissions)).any():
             count += pending
             decoded[pending] = self._tables_decode(grant, reception, pending, count)
         return count, decoded
 
     def _tables_decode(self, grant: Grant, reception: Reception, some: np.ndarray, count: np.ndarray) -> np.ndarray:
-        formats, growth = (grant.size[some] - 1, grant.mcs[some]), count[some] / grant.count[some]
+        formats, growth = (grant.size[some] - 1, grant.mcs[some]), count[some] / grant.attempt[some]
         sums = growth * reception.symbols[some], growth * reception.information[some]
         return reception.luck[some] >= self._combining.bler(formats, count[some], *sums)
 
@@ -96,7 +96,7 @@ class Receivers:
         self, slot: int, cell: int, grant: Grant, noise_vars: np.ndarray, earlier: Any, reception: Reception
     ) -> None:
         """Fills in `decoded` and `soft_bits` for one cell."""
-        users, blocks = np.flatnonzero(grant.count[cell]), self._band.resource_blocks
+        users, blocks = np.flatnonzero(grant.attempt[cell]), self._band.resource_blocks
         rngs = [stream(self._seed, "pdsch", user_id, slot) for user_id in self._channel.user_ids[cell, users]]
         ranks, sent, bits = grant.ranks[cell][:, users].T, [], []
         for user, allocation, rng in zip(users, ranks, rngs, strict=True):
@@ -104,7 +104,7 @@ class Receivers:
             shape = int(grant.mcs[at]), width * self._symbols.step, int(grant.size[at]) // width
             code, version = (
                 transport_format(*shape, self._limit_bits),
-                (int(grant.count[at]) - 1, int(allocation.max())),
+                (int(grant.attempt[at]) - 1, int(allocation.max())),
             )
             payload, soft_bits = earlier.soft_bits[at] if version[0] else (int(rng.integers(len(code.payloads))), 0)
             sent.append((code, version, payload, soft_bits))

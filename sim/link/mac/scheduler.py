@@ -15,8 +15,8 @@ from ..settings import DMRS_PORTS
 
 # Lost blocks and the high modulations' wider gap leave this share of the rate, up to the bits per symbol of MCS 27.
 _EFFICIENCY, _PEAK_RATE = 0.84, 7.4
-# A user joins unless the others lose more than this share beyond what it gains. Its ACKs teach the outer loop, and
-# sharing in frequency disturbs the forecast less than taking turns does.
+# A user joins unless the others lose more than this share beyond what it gains. The forecast undervalues sharing,
+# and only a user that is served brings the ACKs that could correct it.
 _BONUS = 0.2
 
 

@@ -16,7 +16,7 @@ class Delivery(NamedTuple):
 
     `bits` are payload, and `shannon_bits` Shannon's limit on the same SINRs. `blocks` and `dropped` count all blocks
     and those never decoded, spread as the bits are. `first` and `first_lost` count first transmissions. `band` is the
-    user's share of the resource blocks, and `layers` that times its rank. `reported_ranks` is [user, report].
+    user's share of the resource blocks, and `layers` that times its rank.
     """
 
     bits: np.ndarray
@@ -27,20 +27,19 @@ class Delivery(NamedTuple):
     first_lost: np.ndarray
     band: np.ndarray
     layers: np.ndarray
-    reported_ranks: np.ndarray
 
 
-def deliver(downlink: Downlink) -> Delivery:
-    """Serves every slot of the timeline, those of the warm-up included."""
+def deliver(downlink: Downlink) -> tuple[Delivery, np.ndarray]:
+    """Serves every slot of the timeline, those of the warm-up included. Also gives the RIs, [user, report]."""
     slots, round_trip = downlink.timeline.snapshots.size, downlink.timeline.round_trip
     shares = downlink.gnb.band.shares
     state, rows, reported = downlink.first_state(), [], []
     for slot in range(slots):
         (grant, reception, ranks), state = downlink.step(state)
         in_flight = slot + round_trip >= slots
-        end = downlink.receivers.likely_end(grant, reception) if in_flight else (grant.count, reception.decoded)
+        end = downlink.receivers.likely_end(grant, reception) if in_flight else (grant.attempt, reception.decoded)
         sent = downlink.receivers.payload_bits(grant), shares @ (grant.ranks > 0), shares @ grant.ranks
-        rows.append((grant.count, reception.decoded, *end, *sent, reception.shannon_bits))
+        rows.append((grant.attempt, reception.decoded, *end, *sent, reception.shannon_bits))
         reported += [] if ranks is None else [ranks]
 
     count, decoded, total, delivered, payload, band, layers, shannon_bits = (
@@ -52,4 +51,4 @@ def deliver(downlink: Downlink) -> Delivery:
             outcome[again, slot] = outcome[again, slot + round_trip]
     blocks, first = (count > 0) / np.maximum(total, 1), count == 1
     counts = blocks, blocks * ~delivered, first, first & ~decoded
-    return Delivery(payload * blocks * delivered, shannon_bits, *counts, band, layers, np.stack(reported, axis=1))
+    return Delivery(payload * blocks * delivered, shannon_bits, *counts, band, layers), np.stack(reported, axis=1)

@@ -56,21 +56,18 @@ def table_sinrs(
         cell, subband, user = np.nonzero(ranks * (band.resource_blocks == blocks)[:, None])
         if not len(cell):
             continue
-        rank, first, total = (
-            x[:, None] for x in (ranks[cell, subband, user], firsts[cell, subband, user], totals[cell, subband])
-        )
-        own, others = np.arange(rank.max()), np.arange(max(1, (total - rank).max()))
-        columns = (
-            np.where(own < rank, first + own, -1),
-            np.where(others < total - rank, others + rank * (others >= first), -1),
-        )
+        rank, first = ranks[cell, subband, user, None], firsts[cell, subband, user, None]
+        # Each user's own layers come first, and then the others of its subband.
+        beside = totals[cell, subband, None] - rank
+        own, others = np.arange(rank.max()), np.arange(max(1, beside.max()))
+        own_columns = np.where(own < rank, first + own, -1)
+        columns = np.hstack([own_columns, np.where(others < beside, others + rank * (others >= first), -1)])
         count = blocks * SUBCARRIERS_PER_RB // TONE_STEP
         tones = subband[:, None] * (band.subband_width // TONE_STEP) + np.arange(count)
         prgs = tones[:, ::prg_tones] // prg_tones
-        sent = precoders[cell[:, None, None], prgs[..., None], np.hstack(columns)[:, None]]
+        sent = precoders[cell[:, None, None], prgs[..., None], columns[:, None]]
         arrived = true_channel.on_table_tones(slot, cell * users + user, prgs, sent)[..., :count]
         found = slot_sinrs(arrived[:, : len(own)], arrived[:, len(own) :], noise_vars[cell, user], link)
-        sinrs[cell[:, None], user[:, None], : len(own), tones] = np.where(
-            (own < rank)[:, None], found.transpose(1, 2, 0), np.nan
-        )
+        found[own_columns.T < 0] = np.nan
+        sinrs[cell[:, None], user[:, None], : len(own), tones] = found.transpose(1, 2, 0)
     return sinrs

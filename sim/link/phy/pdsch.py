@@ -16,7 +16,7 @@ from . import dmrs
 from .mmse import covariance, mmse_errors, noise_precision, product, sinrs
 from .precoding import in_blocks
 from .qam import demodulate, modulate
-from .transport import transport_format
+from .transport import TransportFormat, transport_format
 
 # The BLER tables sample three evenly spaced subcarriers of each resource block, one for each DM-RS pair.
 TONE_STEP = dmrs.PAIR_STEP
@@ -48,7 +48,7 @@ def send_slot(
     payloads = [int(rng.integers(len(code.codewords))) for code, rng in zip(codes, rngs, strict=True)]
     bits = [code.codewords[payload] for code, payload in zip(codes, payloads, strict=True)]
     llrs = send_bits(arrived, np.repeat(ranks[:, None], band, axis=1), bits, noise_vars, link, rngs)
-    return np.array([code.delivers(*heard) for code, *heard in zip(codes, llrs, payloads, strict=True)])
+    return np.array(list(map(TransportFormat.delivers, codes, llrs, payloads)))
 
 
 def send_bits(

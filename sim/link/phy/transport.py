@@ -107,7 +107,7 @@ class TransportFormat:
         # Above 640 bits, all blocks of one lifting share a graph.
         like_bits = self._fillers.stop if sizes.block_bits > 640 else sizes.block_bits
         self._graph = _base_graph(int(sizes.graph), int(like_bits))
-        padded = np.pad(checked, [(0, 0), (0, sizes.fillers)]).reshape(len(checked), -1, self._lifting)
+        padded = np.pad(checked, [(0, 0), (0, int(sizes.fillers))]).reshape(len(checked), -1, self._lifting)
         self._encoded = encode(padded, self._graph).reshape(_PAYLOADS, sizes.blocks, -1)
         self._buffer_bits, self._starts = sizes.circular_buffer(limit_bits)
         self._places = functools.cache(self._places_of)
@@ -118,7 +118,7 @@ class TransportFormat:
         _, blocks, width = self._encoded.shape
         start = self._starts[REDUNDANCY_VERSIONS[transmission % len(REDUNDANCY_VERSIONS)]]
         # The buffer leaves out the first two columns. Fillers hold places in it, but are skipped.
-        nodes = np.roll(np.arange(self._buffer_bits), -start) + 2 * self._lifting
+        nodes = np.roll(np.arange(int(self._buffer_bits)), -start) + 2 * self._lifting
         nodes = nodes[(nodes < self._fillers.start) | (nodes >= self._fillers.stop)]
         lengths = layers * self.bits_per_symbol * ((self.elements + np.arange(blocks)) // blocks)
         reads = [np.resize(nodes, (self.bits_per_symbol, length // self.bits_per_symbol)).T for length in lengths]

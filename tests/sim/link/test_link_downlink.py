@@ -52,7 +52,7 @@ def first_difference(ours, theirs, part):
 
 
 def cell_bits(link):
-    return link.gnb.link.users * deliver(link).bits[:, link.timeline.warm_up :].mean()
+    return link.gnb.link.users * deliver(link)[0].bits[:, link.timeline.warm_up :].mean()
 
 
 @pytest.fixture(scope="module")
@@ -103,7 +103,7 @@ def test_a_lost_report_brings_no_rank_or_cqi():
 
     ours, theirs = (history(downlink(change=functools.partial(lose, scale))) for scale in (1, 1e-3))
     assert first_difference(ours, theirs, lambda slot: slot.grant) is None
-    assert [slot.grant.count[0, 0] > 0 for slot in ours].index(True) == 15
+    assert [slot.grant.attempt[0, 0] > 0 for slot in ours].index(True) == 15
 
 
 def test_the_gnb_reads_only_the_report_of_the_rank_that_was_chosen(usual):
@@ -139,24 +139,24 @@ def test_grants_are_legal():
 def test_a_lost_block_is_sent_again_one_round_trip_later_and_not_too_often():
     slots, retransmitted = history(downlink(sinr_db=-24, harq_transmissions=3)), 0
     for (before, reception, _), (grant, _, _) in zip(slots[12:], slots[20:], strict=False):
-        again = (before.count > 0) & (before.count < 3) & ~reception.decoded
-        np.testing.assert_array_equal(grant.count > 1, again)
-        np.testing.assert_array_equal((grant.count - 1)[again], before.count[again])
+        again = (before.attempt > 0) & (before.attempt < 3) & ~reception.decoded
+        np.testing.assert_array_equal(grant.attempt > 1, again)
+        np.testing.assert_array_equal((grant.attempt - 1)[again], before.attempt[again])
         np.testing.assert_array_equal(grant.mcs[again], before.mcs[again])
         np.testing.assert_array_equal(grant.ranks * again[:, None] > 0, before.ranks * again[:, None] > 0)
-        retransmitted += (grant.count == 3).sum()
+        retransmitted += (grant.attempt == 3).sum()
     assert retransmitted > 5
 
 
 def test_too_few_processes_leave_slots_empty():
-    assert deliver(downlink(users=1, harq_processes=3)).band[:, 8:48].mean() == pytest.approx(3 / 8)
+    assert deliver(downlink(users=1, harq_processes=3))[0].band[:, 8:48].mean() == pytest.approx(3 / 8)
 
 
 @pytest.mark.parametrize("decoding", ["tables", "ldpc"])
 def test_combining_delivers_below_the_lowest_mcs_whatever_is_in_flight(decoding):
     # Every block takes two transmissions or more, so slots of first ones and of retransmissions take turns.
     link = {"channels": ("perfect", 2, 64, 0, 1), "users": 1, "rank": 1, "sinr_db": -22.5, "decoding": decoding}
-    delivery = deliver(downlink(**link))
+    delivery, _ = deliver(downlink(**link))
     assert delivery.first_lost.sum() == delivery.first.sum() and not delivery.dropped[:, 20:].any()
     by_length = [cell_bits(downlink(**link, reports=slice(reports))) for reports in (8, 9, 12)]
     assert by_length == pytest.approx([by_length[-1]] * 3, rel=0.02) and by_length[-1] > 0
@@ -178,7 +178,7 @@ def test_a_higher_limit_on_rank_or_users_costs_no_more_than_2_per_cent(codec):
 
 def test_stale_or_coarse_reports_get_fewer_layers():
     def layers(codec, speed_kmh):
-        return deliver(downlink((codec, 16, 84, speed_kmh, 1), users=8, rank=1, sinr_db=15)).layers[:, 20:].mean()
+        return deliver(downlink((codec, 16, 84, speed_kmh, 1), users=8, rank=1, sinr_db=15))[0].layers[:, 20:].mean()
 
     fresh = layers("perfect", 3)
     assert layers("type1", 3) < 0.7 * fresh and layers("perfect", 30) < 0.5 * fresh
