@@ -137,7 +137,7 @@ class Batches:
         loop, source, noise_var = self.loop, sounding.pilots, sounding.noise_var
         if self.model is loop.codec:
             # Without noise the eigenvectors need not be found twice.
-            source = loop.source(source)
+            source = loop.source(source, noise_var)
             is_clean = loop.reports_precoders and not noise_var.any()
             target = source if is_clean else loop.source(sounding.impaired(sounding.clean_pilots))
         else:
