@@ -20,6 +20,11 @@ _CODING_GAP_DB = 1.0
 _STALE_LOSS_DB, _STALE_SPREAD_DB = 4.0, 5.4
 # A UE with no antenna to spare loses this much more to staleness, for each layer after its first.
 _FULL_RANK_LOSS = 0.27
+# Its weakest layer fades even under a report that seems fresh, as if this much were out of date.
+_FULL_RANK_STALENESS = 0.07
+# From this SINR on, the weakest layer decides a block. Far below it, a second antenna cuts the spread by this power
+# of 2.
+_HIGH_SINR_DB, _ANTENNA_DIVERSITY = 25, 0.7
 # The spread of the SINR that the CQI's steps leave, and the one that leakage adds where it outweighs the noise:
 # for a report without error, and more for one that is all error.
 _CQI_SPREAD_DB, _LEAKAGE_SPREAD_DB = 0.25, (0.9, 2.5)
@@ -73,7 +78,9 @@ class Forecaster:
         self._nulling_db = nulls_all_modes * _SECOND_NULL_DB * (paired - 1.5) * self._sharing
         # What one polarisation loses to fading the other often gains, so staleness costs two layers less than one.
         self._stale_leakage = 1 / paired[:, 0]
-        self._stale_signal = (paired**-DIVERSITY * (1 + _FULL_RANK_LOSS * (ranks - 1) * (ranks == rx_antennas)))[:, 0]
+        self._full_rank = ((ranks == rx_antennas) & (ranks > 1))[:, 0]
+        self._stale_signal = paired[:, 0] ** -DIVERSITY * (1 + _FULL_RANK_LOSS * (ranks[:, 0] - 1) * self._full_rank)
+        self._stale_mean = min(rx_antennas, 2) ** -_ANTENNA_DIVERSITY
 
     def forecasts(self, held: HeldCsi, gram: np.ndarray, stale: np.ndarray, belief: Belief) -> list[Forecast]:
         """One for each cell."""
@@ -93,7 +100,11 @@ class Forecaster:
         leakage, leaking = np.maximum(clean / with_leakage - 1, 0), stale * self._stale_leakage[ranks]
         share = leaking_share(belief, leaking)
         clean_db = 10 * np.log10(clean) - level_db(belief, ranks, sharing)
-        spread_db = _spread_db(stale * self._stale_signal[ranks], leakage / (1 + leakage), share)
+        # At a low SINR a block is as good as its mean over layers and antennas, and at a high one as its worst layer.
+        high = np.clip(clean_db / _HIGH_SINR_DB, 0, 1)
+        worst = stale * self._stale_signal[ranks] + _FULL_RANK_STALENESS * self._full_rank[ranks]
+        faded = high * worst + (1 - high) * stale * self._stale_mean
+        spread_db = _spread_db(faded, leakage / (1 + leakage), share)
         return Expectation(clean_db, leakage / share, leaking, ranks, sharing, spread_db)
 
 
