@@ -86,6 +86,7 @@ CODECS: dict[str, Method] = {
 UPSAMPLERS: dict[str, Method] = {
     "linear": Method("linear:Linear"),
     "lmmse": Method("lmmse:LMMSE"),
+    "sbl": Method("sbl:SBL"),
     "ul-masking": Method("ul_masking:ULMasking", ("threshold",), needs_uplink=True),
     "srcnn": Method("srcnn:SRCNN", ("widths",), learned=True, limits={"widths": 512}),
     "istanet": Method(

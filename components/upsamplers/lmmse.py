@@ -57,7 +57,7 @@ class LMMSEFilter:
 
     def upsample(self, observation: Observation, wanted: slice = slice(None)) -> Array:
         """The channel on the `wanted` subcarriers, [batch, rx, port, subcarrier]."""
-        pilots, subcarriers = observation.pilots, self.grid.subcarriers
+        pilots = observation.pilots
         xp, mix = namespace(pilots), like(self._mix, pilots)
         unmixed = xp.matmul(mix, pilots) if self.grid.paired else pilots
         modes = xp.matmul(xp.reshape(unmixed, (-1, self.grid.pilots)), like(self._analysis, pilots))
@@ -70,12 +70,7 @@ class LMMSEFilter:
                 np.matmul(weighted[user], self._synthesis[number], out=band[user])
         else:
             band = xp.matmul(weighted, xp.take(like(self._synthesis, pilots), profile, axis=0)[:, None])
-        if not self._offsets.any():
-            return band[..., wanted]
-        starts = self._offsets.max() - self._offsets
-        by_port = [band[:, :, port, start : start + subcarriers][..., wanted] for port, start in enumerate(starts)]
-        band = xp.stack(by_port, axis=2)
-        return xp.matmul(mix, band) if self.grid.paired else band
+        return on_each_port(band, self.grid, wanted)
 
     def _fit(self, measured: Array, noise_var: Array) -> tuple[Array, Array]:
         """Each user's profile [batch], and gains that are zero for the others, from powers [batch, profile, mode]."""
@@ -94,6 +89,20 @@ class LMMSEFilter:
         profile = xp.argmin(misfit + like(_HANDICAPS, misfit) + fast * like(_AGAINST_FAST_MODES, misfit), axis=-1)
         chosen = xp.take(like(np.eye(len(_HANDICAPS), dtype=np.float32), misfit), profile, axis=0)[..., None]
         return profile, chosen * (1 - noise / xp.maximum(measured, noise))
+
+
+def on_each_port(band: Array, grid: PilotGrid, wanted: slice = slice(None)) -> Array:
+    """Undoes the port offsets and CDM pairs, after a filter that took every unmixed row to lie on `grid.downlink`.
+
+    `band` [batch, rx, port, subcarrier] starts the largest offset below subcarrier 0.
+    """
+    xp, (mix, offsets) = namespace(band), grid.port_sampling(band.shape[2])
+    if not offsets.any():
+        return band[..., wanted]
+    starts = offsets.max() - offsets
+    by_port = [band[:, :, port, start : start + grid.subcarriers][..., wanted] for port, start in enumerate(starts)]
+    band = xp.stack(by_port, axis=2)
+    return xp.matmul(like(mix, band), band) if grid.paired else band
 
 
 def profile_correlations(grid: PilotGrid, lags: np.ndarray) -> np.ndarray:

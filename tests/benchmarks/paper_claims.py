@@ -26,7 +26,7 @@ def main(path):
     masking = {threshold: scores("ul-masking", threshold=threshold) for threshold in THRESHOLDS}
     best = min(masking, key=lambda threshold: masking[threshold][0])
     rows = {f"ul-masking, R = {best}": masking[best]}
-    rows |= {name: scores(name) for name in ("linear", "lmmse", "srcnn", "istanet", "srcsinet", "sristanet")}
+    rows |= {name: scores(name) for name in ("linear", "lmmse", "sbl", "srcnn", "istanet", "srcsinet", "sristanet")}
     rows["srcsinet's gain over ul-masking"] = masking[best] - rows["srcsinet"]
     rows["sristanet's gain over istanet"] = rows["istanet"] - rows["sristanet"]
     print(f"{'NMSE, dB':32}" + "".join(f"{group:>8}" for group in ("all", *CLASS_NAMES)))

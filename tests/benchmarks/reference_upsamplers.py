@@ -37,7 +37,7 @@ def main(path, *names):
     classes = reference_channels(path).classes
     print(f"{'':24}{'':12}    all    low medium   high")
     for title, grid, truth, inputs in cases(path):
-        for name in names or ("linear", "lmmse", "ul-masking", "ul-wiener", "wiener-net"):
+        for name in names or ("linear", "lmmse", "sbl", "ul-masking", "ul-wiener", "wiener-net"):
             # UL Masking gets its best threshold for each case, chosen with hindsight.
             settings = [{"threshold": r} for r in MASKING_THRESHOLDS] if name == "ul-masking" else [{}]
             estimates = (make_upsampler(name, PANEL, grid, **options).estimate(**inputs) for options in settings)

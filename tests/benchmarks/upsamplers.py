@@ -52,7 +52,7 @@ def main():
     print(f"sristanet at the paper's size, 32 ports, 55 RB: {peer_ms:.1f} ms")
     for title, (users, tables) in SYSTEMS.items():
         panel, grid, sounding = sounded(users, tables)
-        names = ("linear", "lmmse", "ul-masking", "ul-wiener", "wiener-net")
+        names = ("linear", "lmmse", "sbl", "ul-masking", "ul-wiener", "wiener-net")
         took = {name: milliseconds(make_upsampler(name, panel, grid), sounding) for name in names}
         ratio = f" ({peer_ms / took['wiener-net']:.0f}x)" if tables is PAPER and users > 1 else ""
         print(f"{title}:", ", ".join(f"{name} {ms:.2f} ms" for name, ms in took.items()) + ratio)

@@ -49,8 +49,8 @@ def test_no_filter_is_a_decibel_behind_linear(resource_blocks, density, mode, sn
         gnb={"rows": 1},
     )
     # A reported noise variance is rounded to whole decibels.
-    linear, *filters = 10 * np.log10(errors(["linear", *FILTERS], system, noise_error_db=-0.5).mean(axis=1))
-    assert max(filters) < linear + 1, dict(zip(FILTERS, filters - linear, strict=True))
+    linear, *filters = 10 * np.log10(errors(["linear", *FILTERS, "sbl"], system, noise_error_db=-0.5).mean(axis=1))
+    assert max(filters) < linear + 1, dict(zip([*FILTERS, "sbl"], filters - linear, strict=True))
 
 
 def test_the_filters_remove_most_of_the_noise_from_a_short_channel():

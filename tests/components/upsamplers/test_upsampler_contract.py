@@ -21,7 +21,7 @@ from csiloop.sim.core.seeding import complex_normal
 
 PANEL = Panel(4, 8)
 GRID = PilotGrid(660, 15e3, range(0, 660, 12), range(0, 660, 2))
-ANY_GRID = ["linear", "lmmse", "ul-wiener", "wiener-net"]
+ANY_GRID = ["linear", "lmmse", "sbl", "ul-wiener", "wiener-net"]
 
 
 def sounded(panel, grid, users=3, antennas=1, seed=0):
