@@ -1,6 +1,6 @@
 """How far the adaptive downlink's figures can be trusted. Name some of the parts, or none for all.
 
-python tests/benchmarks/downlink.py [tables] [short] [limits] [sionna] [speed]
+python tests/benchmarks/downlink.py [tables] [short] [limits] [fairness] [sionna] [speed]
 """
 
 import itertools
@@ -116,6 +116,16 @@ def limits():
             )
 
 
+def fairness():
+    print("Dense urban, four users of four antennas, eType II: the users' mean, geometric mean and 10th percentile")
+    channel = {"users": 64, "slots": 84, "site_distance_m": 200, "indoor_fraction": 0.8}
+    bench = Bench(channel=channel, layout={"enabled": True, "gnb_power_dbm": 41}, ue={"antennas": 4})
+    for rank in (1, 2):
+        downlink = bench.downlink("etype2", users=4, rank=rank)
+        mbps = deliver(downlink)[0].bits[:, 20:].mean(axis=1) * downlink.timeline.slots_per_s / 1e6
+        print(f"link.rank {rank}: {mbps.mean():5.2f} {np.exp(np.log(mbps).mean()):5.2f} {np.percentile(mbps, 10):5.2f}")
+
+
 def sionna():
     """Sionna's outer loop is given the SINR that the CQIs stand for, and its blocks meet the same true SINRs."""
     import tensorflow as tf
@@ -162,6 +172,6 @@ def speed():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (tables, short, limits, sionna, speed)}
+    parts = {part.__name__: part for part in (tables, short, limits, fairness, sionna, speed)}
     for name in sys.argv[1:] or parts:
         parts[name]()

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from csiloop.components.core.arrays import phasor
+from csiloop.components.core.arrays import phasor, power
 
 from ...core.seeding import complex_normal
 from ..settings import DMRS_SYMBOLS, SUBCARRIERS_PER_RB, LinkSettings
@@ -23,6 +23,8 @@ TONE_STEP = dmrs.PAIR_STEP
 TABLE_TONES = slice(TONE_STEP // 2, None, TONE_STEP)
 # The UE measures interference over two resource blocks, which never straddle a PRG's edge.
 _WINDOW = 2 * SUBCARRIERS_PER_RB
+# An estimation error below this share of the channel acts as added noise alone.
+_HARMLESS_ERROR = 0.1
 
 
 def _knows_channel(link: LinkSettings) -> bool:
@@ -140,6 +142,10 @@ def slot_sinrs(own: np.ndarray, others: np.ndarray, noise_vars: np.ndarray, link
     tones, window = own.shape[-1], _WINDOW // TONE_STEP
     errors = dmrs.expected_error(own, link.prg_subcarriers(tones * TONE_STEP), noise[:, 0])
     precision = noise_precision(_window_means(leak, window), noise + errors.sum(axis=0)[..., None])
+    # What a Wiener filter misses of a channel is lost to the signal too. That shows below about -5 dB.
+    missed = errors / (power(own).mean(axis=(0, 3)) + 1e-30)
+    lost = np.clip(5 * (missed - _HARMLESS_ERROR), 0, np.minimum(missed, 1))
+    own = own * np.sqrt(1 - lost, dtype=np.float32)[..., None]
     # Weights and soft bits that rest on a covariance from N samples lose about 1/N of the SINR per UE antenna.
     precision *= 1 - len(own) / (DMRS_SYMBOLS * _WINDOW)
     return sinrs(mmse_errors(own, np.repeat(precision, window, axis=-1)[..., :tones])[1])

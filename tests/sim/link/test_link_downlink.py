@@ -163,6 +163,11 @@ def test_combining_delivers_below_the_lowest_mcs_whatever_is_in_flight(decoding)
     assert cell_bits(downlink(**link, harq_transmissions=1)) == 0
 
 
+def test_the_tables_lose_what_the_decoder_loses_to_a_poor_channel_estimate():
+    link = {"channels": ("etype2", 8, 54, 30, 2), "users": 1, "rank": 1, "sinr_db": -19}
+    assert cell_bits(downlink(**link)) == pytest.approx(cell_bits(downlink(**link, decoding="ldpc")), rel=0.05)
+
+
 def test_subband_cqi_pays_where_users_take_turns():
     link = {"channels": ("type1", 16, 84, 3, 1), "users": 8, "rank": 1, "sinr_db": 0}
     assert cell_bits(downlink(**link)) > 1.02 * cell_bits(downlink(**link, cqi="wideband"))
