@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from csiloop.components import Panel, make_predictor
-from csiloop.components.core.arrays import phasor
+from csiloop.components.core.arrays import phasor, rms
 from csiloop.components.core.checkpoint import Checkpoint
 
 from ..channels.settings import Deployment
@@ -49,7 +49,8 @@ SYSTEMS: tuple[tuple[float, dict[str, Any]], ...] = (
 SPEEDS = {(0.5, 5): 0.35, (5, 20): 0.2, (20, 40): 0.3, (40, 130): 0.15}
 REPORTS = 32
 _TIMING_JITTER_S = 40e-9
-_BITS = (40, 2000)
+_DIFFUSE_SHARE, _ECHOES = 0.25, 12
+_BITS = (36, 4000)
 _USERS_PER_ROUND, _ROUNDS_KEPT = 80, 3
 # For the forecast and for new atoms: the steps of a round, and the rows of a step.
 _STEPS = ((1200, 512), (200, 256))
@@ -73,6 +74,7 @@ def draw_users(count: int, reports: int, seed: int) -> Iterator[User]:
         deployment = Deployment(**tables | {"seed": 1000 * seed + number, "channel": tables["channel"] | moving})
         drawn, rng = open_channels(deployment, "train")[:users], stream(seed, "tracked users", number)
         for truth in drawn.response("downlink", slice(None, None, 12)):
+            truth = _diffused(truth, drawn.panel, fastest, rng) if rng.random() < _DIFFUSE_SHARE else truth
             pilots_hz = 12 * deployment.carrier.spacing_hz * np.arange(truth.shape[3])
             turns = (
                 rng.random((reports, 1, 1, 1)) + rng.uniform(-1, 1, (reports, 1, 1, 1)) * _TIMING_JITTER_S * pilots_hz
@@ -85,6 +87,18 @@ def draw_users(count: int, reports: int, seed: int) -> Iterator[User]:
                 channel, state = predictor.step(estimate[None], state, noise_var)
                 channels.append(channel[0])
             yield User(drawn.panel, np.stack(channels))
+
+
+def _diffused(channel: np.ndarray, panel: Panel, speed_kmh: float, rng: np.random.Generator) -> np.ndarray:
+    """Spreads every path of [report, rx, port, pilot] into echoes, as models with diffuse scattering do."""
+    reports, rx, _, pilots = channel.shape
+    widths = np.exp(rng.uniform(np.log(0.2), 0)) * np.array([0.002 * speed_kmh, 0.12, 0.04, 0.04])
+    turns = widths[:, None] * np.vstack([rng.laplace(0, 0.7, (3, _ECHOES)), -rng.exponential(1, _ECHOES)])
+    sizes = (reports, panel.columns, panel.rows, pilots)
+    ramps = [phasor(2 * np.pi * np.outer(each, np.arange(size))) for each, size in zip(turns, sizes, strict=True)]
+    gains = rng.normal(size=(_ECHOES, rx, panel.polarizations, 2)) @ [1, 1j]
+    diffuse = channel * np.einsum("eap,et,ec,er,ef->tapcrf", gains, *ramps, optimize=True).reshape(channel.shape)
+    return diffuse / rms(diffuse[None])[0]
 
 
 def train(users: list[User], rounds: int, seed: int) -> Iterator[tuple[Weights, list[float]]]:
@@ -116,8 +130,8 @@ def train(users: list[User], rounds: int, seed: int) -> Iterator[tuple[Weights, 
 def _run(user: User, weights: Weights, rng: np.random.Generator) -> tuple[list, list, list]:
     """At a random budget and rank. Some users lose reports, one or two in a row."""
     reports, rx, _, pilots = user.channels.shape
-    bits = int(_BITS[0] * (_BITS[1] / _BITS[0]) ** rng.random() ** 1.7)
-    rank = int(rng.choice([0, 1, min(2, rx), rx])) if rx > 1 else 0
+    bits = int(_BITS[0] * (_BITS[1] / _BITS[0]) ** rng.random() ** 2)
+    rank = int(rng.choice([0, 1, 2])) % rx
     lost = rng.random(reports) < rng.choice([0, 0, 0.1])
     lost[1:] |= lost[:-1] & (rng.random() < 0.5)
     return run_user(Model(user.panel, pilots, rank or rx, bits, weights), user.channels, rank, lost, rng)
@@ -130,13 +144,14 @@ def _joined(parts: list[Rows]) -> Rows:
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("out", type=Path, help="the checkpoint to write")
-    for name, default in (("users", 800), ("reports", REPORTS), ("rounds", 24), ("seed", 1)):
+    for name, default in (("users", 800), ("reports", REPORTS), ("rounds", 30), ("seed", 1)):
         parser.add_argument(f"--{name}", type=int, default=default)
     options = parser.parse_args(arguments)
     users = list(draw_users(options.users, options.reports, options.seed))
     for number, (weights, losses) in enumerate(train(users, options.rounds, options.seed), 1):
         print(f"round {number}: " + ", ".join(f"{loss:.3f}" for loss in losses), flush=True)
-        record = vars(options) | {"out": None, "rounds": number, "cpu_s": round(time.process_time())}
+        record = {name: getattr(options, name) for name in ("users", "reports", "seed")}
+        record |= {"rounds": number, "cpu_s": round(time.process_time())}
         with open(options.out, "wb") as file:
             Checkpoint("entropy-track", {}, {}, record, weights.arrays()).write(file)
 

@@ -26,7 +26,7 @@ class LawNetwork(keras.Model):
     def __init__(self, forecasts: bool) -> None:
         super().__init__()
         self.forecasts = forecasts
-        sizes = (FEATURES, 96, 64, OUTPUTS) if forecasts else (NEWCOMER_FEATURES, 32, 32, LAW)
+        sizes = (FEATURES, 128, 80, OUTPUTS) if forecasts else (NEWCOMER_FEATURES, 32, 32, LAW)
         spreads = (2, 2, 1e-9)
         self.kernels = [
             self.add_weight(shape=(inputs + 1, outputs), initializer=keras.initializers.VarianceScaling(spread / 2))

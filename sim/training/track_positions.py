@@ -8,14 +8,15 @@ from scipy.optimize import minimize
 from csiloop.components.feedback.tracking.position_prior import KINDS, axis_kernel, kernels, terms
 
 # Each kind's weight, and its kernel for columns, rows and delays. The kinds start as: at an atom's very delay, near
-# it, near its beam, near its delay, and near the origin.
+# it, near its beam, near its delay, right beside it, and near the origin.
 FIRST_GUESS = np.array(
     [
         [1.0, *(0.6, 0.6, 1, 0.5, 0.02), *(0.4, 0.4, 1, 0.5, 0.05), *(0.05, 0.05, 8, 0.5, 1e-3)],
         [1.0, *(0.6, 0.6, 1, 0.4, 0.02), *(0.3, 0.3, 2, 0.4, 0.02), *(1.2, 1, 1, 0.4, 0.01)],
         [0.7, *(1.2, 1.2, 1, 0.3, 0.3), *(0.3, 0.3, 2, 0.3, 0.05), *(6, 3, 1, 0.3, 0.5)],
         [0.4, *(2, 2, 1, 0.3, 1), *(0.6, 0.6, 1, 0.3, 0.5), *(0.7, 0.7, 1, 0.3, 0.01)],
-        [0.3, *(3, 3, 1, 1, 2), *(0.5, 0.5, 1, 1, 0.5), *(6, 1, 1, 1, 1)],
+        [0.5, *(0.3, 0.3, 1, 0.9, 0.01), *(0.3, 0.3, 1, 0.9, 0.01), *(0.3, 0.3, 1, 0.9, 0.01)],
+        [1.0, *(3, 3, 1, 1, 2), *(0.5, 0.5, 1, 1, 0.5), *(6, 1, 1, 1, 1)],
     ]
 )
 # The least floor keeps every position affordable on channels unlike those of the training.

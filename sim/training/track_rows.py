@@ -29,7 +29,7 @@ def run_user(
     for channel, is_lost in zip(channels, lost, strict=True):
         before = track.copy()
         written = write(model, track, channel, combiner, _PATHS)
-        report, step = written.report, float(before.step or track.step / 2 ** (written.level / 8))
+        report, step = written.report, written.unit
         sent = [*(sent or [written.channel * step])[-2:], written.channel * step]
         if is_lost:
             track = before

@@ -5,5 +5,6 @@ counted in steps of the quantiser. All but `codec.py` works on one user at a tim
 
 Whatever steers the bitstream must come out the same to the last bit at both ends. So it is computed with +, −, ×, ÷
 and √ alone, in loops of a fixed order: in `exact.py`, `range_coder.py`, `atoms.py`, `position_prior.py`,
-`points.py`, `features.py`, `forecast.py` and `report.py`. The UE's searches need no such care.
+`points.py`, `features.py`, `forecast.py` and `report.py`. The UE's searches, and the last step from coefficients to a
+channel, need no such care.
 """

@@ -7,15 +7,15 @@ import numpy as np
 
 from ...core.arrays import adjoint, phasor, power
 from . import atoms
-from .features import LAST_DOUBT
+from .features import HISTORY, LAST_DOUBT
 from .model import Model, Track
 
-# The search over all delays uses only the first atoms.
-FIRST_ATOMS = 16
+# The search over all delays uses only this many atoms.
+STRONGEST_ATOMS = 16
 OVERSAMPLING = 4
 # The squared error, in steps, below which nothing is sent.
-WATER = 0.2
-COMBINER_ROUNDS = 2
+_WATER = 0.2
+COMBINER_ROUNDS = 3
 
 
 def aligned(
@@ -35,15 +35,16 @@ def aligned(
         return np.ascontiguousarray((combiner @ by_pilot).transpose(1, 2, 0)).reshape(shape)
 
     if not size:
-        strongest = np.linalg.svd(channel.reshape(len(channel), -1), full_matrices=False)[0][:, :rank]
+        strongest = np.linalg.svd((by_pilot @ adjoint(by_pilot)).sum(axis=0))[0][:, :rank]
         combiner = np.broadcast_to(adjoint(strongest), combiner.shape)
         return combined(), combiner
     sent = _in_step(model, track, upper, combined())
     means, doubt = track.means[:size], np.exp2(track.trends[:size, LAST_DOUBT, None])
     for _ in range(COMBINER_ROUNDS):
-        likely = means + (project(model, track, upper, sent) - means) * (doubt / (doubt + WATER))
+        likely = means + (project(model, track, upper, sent) - means) * (doubt / (doubt + _WATER))
         guide = model.grid.channel(track.atoms[:size], atoms.to_gains(upper, likely))
-        left, _, right = np.linalg.svd(guide.reshape(rank, -1, shape[2]).transpose(2, 0, 1) @ adjoint(by_pilot), False)
+        response = guide.reshape(rank, -1, shape[2]).transpose(2, 0, 1) @ adjoint(by_pilot)
+        left, _, right = np.linalg.svd(response, full_matrices=False)
         combiner = left @ right
         sent = combined()
     return sent, combiner
@@ -59,21 +60,26 @@ def _in_step(model: Model, track: Track, upper: np.ndarray, channel: np.ndarray)
     """`channel` [stream, element, pilot] with the phase and timing under which the forecast finds it likeliest."""
     size, pilots = int(track.size), channel.shape[2]
     matches = model.grid.matches(track.atoms[:size], channel)
-    means, trust = track.means[:size], 1 / (WATER + np.exp2(track.trends[:size, LAST_DOUBT, None]))
+    by_pilot = atoms.to_coefficients(upper, matches.reshape(size, -1).astype(complex, "C")).reshape(matches.shape)
+    means, trust = track.means[:size], 1 / (_WATER + np.exp2(track.trends[:size, LAST_DOUBT]))
     offsets = np.arange(pilots) - (pilots - 1) / 2
 
-    def likelihood(delays: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """Up to a constant, and the best phase, for delays in turns per pilot."""
-        moved = matches[:count].reshape(-1, pilots) @ phasor(2 * np.pi * np.outer(offsets, delays))
-        z = atoms.to_coefficients(upper, moved.reshape(count, -1).astype(complex)).reshape(count, -1, len(delays))
-        agreement = (trust * means.conj())[:count].ravel() @ z.reshape(-1, len(delays))
-        return (1 / WATER - trust[:count, 0]) @ power(z).sum(axis=1) + 2 * np.abs(agreement), agreement
+    def likelihood(coefficients: np.ndarray, some: np.ndarray | slice = slice(None)) -> tuple[np.ndarray, np.ndarray]:
+        """Up to a constant, and the agreement with the forecast, for `some` atoms' [atom, stream, delay]."""
+        agreement = (trust[some, None] * means[some].conj()).ravel() @ coefficients.reshape(-1, coefficients.shape[2])
+        return (1 / _WATER - trust[some]) @ power(coefficients).sum(axis=1) + 2 * np.abs(agreement), agreement
 
+    def ramps(delays: np.ndarray) -> np.ndarray:
+        return phasor(np.outer(offsets, 2 * np.pi * delays))
+
+    # The transform counts phases from the first pilot, which only turns the agreement. Delays are in turns per pilot.
+    strongest = np.argsort(-power(track.past[:size, :HISTORY:3]).sum(axis=(1, 2)), kind="stable")[:STRONGEST_ATOMS]
     spacing = 1 / (OVERSAMPLING * pilots)
-    delay = spacing * likelihood(spacing * np.arange(OVERSAMPLING * pilots), min(size, FIRST_ATOMS))[0].argmax()
+    at_all_delays = np.fft.ifft(by_pilot[strongest], OVERSAMPLING * pilots, norm="forward")
+    delay = spacing * likelihood(at_all_delays, strongest)[0].argmax()
     for reach in (spacing / 2, spacing / 8):
-        (low, middle, high), _ = likelihood(delay + reach * np.arange(-1, 2), size)
+        (low, middle, high), _ = likelihood(by_pilot @ ramps(delay + reach * np.arange(-1, 2)))
         bend = 2 * middle - low - high
-        delay += reach * (np.clip((high - low) / (2 * bend), -2, 2) if bend > 0 else np.sign(high - low))
-    phase = np.angle(likelihood(np.array([delay]), size)[1][0])
-    return channel * phasor(2 * np.pi * delay * offsets - phase)
+        delay += reach * (min(max((high - low) / (2 * bend), -2), 2) if bend > 0 else np.sign(high - low))
+    ramp = ramps(np.array([delay]))
+    return channel * (ramp[:, 0] * phasor(-np.angle(likelihood(by_pilot @ ramp)[1])))

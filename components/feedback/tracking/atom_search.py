@@ -1,5 +1,6 @@
 """The UE's search for new atoms: a matching pursuit that weighs what an atom gains against the bits of its position."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -11,42 +12,58 @@ from .position_prior import terms
 
 # The first look is at every fourth point of the grid, which is two for each beam or tap.
 STRIDE = 4
+# The second is at these offsets from its peak.
 REACH = np.arange(-3, 4)
+_ATTEMPTS = 3
 
 
 class Found(NamedTuple):
-    """An atom, its coefficients [stream], and the bits of its position."""
+    """An atom's coefficients [stream], and the bits of its position."""
 
-    atom: np.ndarray
     coefficients: np.ndarray
     bits: float
 
 
+def first_look_atoms(model: Model, size: int) -> int:
+    """Against how many of `size` atoms the first look reckons novelty: fewer on a large grid, to bound the work."""
+    return min(size, 96, 2**17 // model.dimensions)
+
+
 class AtomSearch:
-    """Finds one atom after another in `residual` [stream, element, pilot], which the first `size` atoms leave."""
+    """Finds one atom after another in `residual` [stream, element, pilot], which the first `size` atoms leave.
+
+    An atom gains the power of its match with the residual, divided by its novelty: the share of it that the earlier
+    atoms lack. Without that division the search would miss the atoms that correct a close neighbour.
+    """
 
     def __init__(self, model: Model, listed: np.ndarray, upper: np.ndarray, size: int, residual: np.ndarray) -> None:
         """`listed` and `upper` get the atoms that are accepted."""
         self.model, self.grid, self.listed, self.upper, self.size = model, model.grid, listed, upper, size
         self.residual = residual
+        # Each row gives one vector of the basis from the atoms.
+        self._inverse = np.zeros(upper.shape, np.float32)
+        self._inverse[:size, :size] = np.linalg.inv(upper[:size, :size]).T
         self._coarse = [np.arange(0, fine, STRIDE) for fine in self.grid.sizes]
-        self._spectrum = self._correlations(residual, self._coarse)
+        self._matches = self._correlations(residual, self._coarse)
+        self._novelty = self._novelties(self._coarse, first_look_atoms(model, size))
         self._terms = terms(listed[:size])
         self._chances = self._coarse_chances(slice(None))
 
     def best(self, price: float) -> Found | None:
         """The atom that gains most, when a bit of its position costs `price` in squared error."""
-        merit = power(self._spectrum).sum(axis=0) + np.float32(price) * np.log2(self._chances)
-        for _ in range(3):
+        merit = power(self._matches).sum(axis=0) / (np.abs(self._novelty) + 2 * atoms.LEAST_NOVELTY)
+        merit += np.float32(price) * np.log2(self._chances)
+        for _ in range(_ATTEMPTS):
             peak = np.unravel_index(merit.argmax(), merit.shape)
             near = [(STRIDE * at + REACH[:fine]) % fine for at, fine in zip(peak, self.grid.sizes, strict=True)]
-            matches = self._correlations(self.residual, near)
+            matches, novelty = self._correlations(self.residual, near), self._novelties(near, self.size)
+            gain = power(matches).sum(axis=0) / np.where(novelty > atoms.LEAST_NOVELTY, novelty + 0.01, -1e-9)
             bits = -np.log2(self._joint(self.model.kernels, near, slice(None)) / self._total_weight)
-            place = np.unravel_index((power(matches).sum(axis=0) - price * bits).argmax(), bits.shape)
-            self.listed[self.size] = atom = np.array([points[at] for points, at in zip(near, place, strict=True)])
+            place = np.unravel_index((gain - price * bits).argmax(), bits.shape)
+            self.listed[self.size] = [points[at] for points, at in zip(near, place, strict=True)]
             atoms.extend(self.upper, self.listed, self.grid.overlaps, self.size, self.size + 1)
             if (length := self.upper[self.size, self.size]) ** 2 >= atoms.LEAST_NOVELTY:
-                return Found(atom, matches[:, *place] / length, bits[place])
+                return Found(matches[:, *place] / length, bits[place])
             merit[peak] = -np.inf
         return None
 
@@ -55,12 +72,25 @@ class AtomSearch:
         self.size += 1
         unit = np.zeros((self.size, 1), complex)
         unit[-1] = 1
-        vector = self.grid.channel(self.listed[: self.size], atoms.to_gains(self.upper, unit))
-        coefficients = found.coefficients.astype(np.complex64)
+        gains, coefficients = atoms.to_gains(self.upper, unit), found.coefficients.astype(np.complex64)
+        self._inverse[self.size - 1, : self.size] = gains[:, 0].real
+        vector = self.grid.channel(self.listed[: self.size], gains)
+        overlaps = self._correlations(vector, self._coarse)
         self.residual = self.residual - coefficients[:, None, None] * vector
-        self._spectrum -= coefficients[:, None, None, None] * self._correlations(vector, self._coarse)
+        self._matches -= coefficients[:, None, None, None] * overlaps
+        self._novelty -= power(overlaps[0])
         known, self._terms = len(self._terms[0]), terms(self.listed[: self.size])
         self._chances += self._coarse_chances(slice(known, None))
+
+    def _novelties(self, points: list[np.ndarray], count: int) -> np.ndarray:
+        """Against the first `count` atoms, at all combinations of `points`: [column, row, delay]."""
+        columns, rows, delays = (
+            self.grid.overlaps[axis, abs(self.listed[:count, axis, None] - at)].astype(np.float32)
+            for axis, at in enumerate(points)
+        )
+        overlaps = (columns[:, :, None] * rows[:, None])[..., None] * delays[:, None, None]
+        shares = self._inverse[:count, :count] @ overlaps.reshape(count, math.prod(overlaps.shape[1:]))
+        return 1 - np.einsum("kn,kn->n", shares, shares).reshape(overlaps.shape[1:])
 
     @property
     def _total_weight(self) -> float:

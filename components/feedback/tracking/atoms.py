@@ -12,7 +12,7 @@ import numpy as np
 
 from ...core.arrays import phasor
 from ...core.geometry import Panel
-from .exact import exact, sin_pi
+from .exact import exact, exact_part, sin_pi
 
 OVERSAMPLING = 8
 # An atom adds at least this share of its power to the span of the earlier ones.
@@ -98,13 +98,13 @@ def remove(upper: np.ndarray, coefficients: np.ndarray, count: int, atom: int) -
     coefficients[count - 1] = 0
 
 
-@exact
+@exact_part
 def _subtract(total: np.ndarray, part: np.ndarray, share: float) -> None:
     for i in range(len(total)):
         total[i] -= share * part[i]
 
 
-@exact
+@exact_part
 def _turn(first: np.ndarray, second: np.ndarray, cosine: float, sine: float) -> None:
     for i in range(len(first)):
         first[i], second[i] = cosine * first[i] + sine * second[i], cosine * second[i] - sine * first[i]
@@ -123,3 +123,24 @@ def to_coefficients(upper: np.ndarray, matches: np.ndarray) -> np.ndarray:
             for i in range(parts.shape[1]):
                 parts[j, i] -= share * parts[k, i]
     return coefficients
+
+
+@exact
+def losses(upper: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+    """The mean power that `coefficients`, float32 [atom, n], would lose if an atom alone left the list, [atom]."""
+    count, width = coefficients.shape
+    lost, row, gain = np.empty(count), np.empty(count), np.empty(width)
+    for k in range(count):
+        # This solves for the k-th row of the inverse of `upper`, and applies it.
+        row[:], gain[:] = 0, 0
+        row[k], length, total = 1, 0.0, 0.0
+        for j in range(k, count):
+            share = row[j] / upper[j, j]
+            length += share * share
+            _subtract(row[j + 1 :], upper[j, j + 1 : count], share)
+            for i in range(width):
+                gain[i] += share * coefficients[j, i]
+        for i in range(width):
+            total += gain[i] * gain[i]
+        lost[k] = 2 * total / (width * length)
+    return lost

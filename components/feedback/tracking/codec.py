@@ -1,11 +1,13 @@
 """`entropy-track` as a Keras layer."""
 
+from collections.abc import Callable
 from numbers import Integral
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...core.arrays import Array, pad
+from ...core.chunks import in_chunks
 from ...core.errors import CsiloopError
 from ...core.geometry import Panel
 from ...predictors.base import PredictorState, checked_ahead
@@ -17,7 +19,9 @@ from .model import Model, Track, shipped_weights
 from .readout import channel_at
 from .report import coast, read
 
-LEAST_BITS = 24
+LEAST_BITS, MOST_PILOTS = 24, 1024
+# First reports leave states that nobody reads, so a few at a time bound the memory.
+_REPORTS_PER_CHUNK = 16
 # More than the finest step can use. The rest of a report is padding.
 _MOST_BITS_PER_ENTRY = 24
 
@@ -33,9 +37,10 @@ class UeState(NamedTuple):
 class EntropyTrack(ChannelCodec):
     """Sends what is new of the channel `ahead` report periods after each estimate, in exactly `bits` bits.
 
-    The result has the channel's scale, and about the phase and timing of the first report. With a `rank`, only that
-    many mixes of the UE's antennas are sent, and the other rows are zero. The mixes change from pilot to pilot, so the
-    result then serves a precoder and is not the channel itself. `paths` is the width of the UE's search.
+    The result has the channel's scale, and about the phase and timing of the first report. With a `rank` below
+    `rx_antennas`, only that many mixes of the UE's antennas are sent, and the other rows are zero. The mixes change
+    from pilot to pilot, so the result then serves a precoder and is not the channel. `paths` is the width of the UE's
+    search.
     """
 
     predicts = True
@@ -57,10 +62,13 @@ class EntropyTrack(ChannelCodec):
                 raise CsiloopError(f"EntropyTrack takes {name} as a whole number from {least} up, not {value!r}")
         if rank is not None and rank > rx_antennas:
             raise CsiloopError(f"EntropyTrack takes a rank of at most the UE's {rx_antennas} antennas, not {rank}")
+        if frequencies > MOST_PILOTS:
+            raise CsiloopError(f"EntropyTrack takes at most {MOST_PILOTS:,} pilots, not {frequencies:,}")
         self.bits, self.paths, self.rank = int(bits), int(paths), rank and int(rank)
         self.predictor = Doppler(panel, frequencies, ahead, rx_antennas)
         self.ahead = self.predictor.ahead
         self._rows = self.rank or rx_antennas
+        self._mixes = self._rows if self._rows < rx_antennas else 0
         most = 256 + _MOST_BITS_PER_ENTRY * self._rows * panel.ports * frequencies
         self._model = Model(panel, frequencies, self._rows, min(self.bits, most), shipped_weights())
 
@@ -73,17 +81,16 @@ class EntropyTrack(ChannelCodec):
         return True
 
     def to_bits(self, report: np.ndarray) -> np.ndarray:
-        return self.encode_step(report)[0]
+        return in_chunks(lambda some: self.encode_step(some)[0], _REPORTS_PER_CHUNK, report)
 
     def from_bits(self, bits: np.ndarray, uplink: np.ndarray | None) -> np.ndarray:
-        return self.decode_step(bits)[0]
+        return in_chunks(lambda some: self.decode_step(some)[0], _REPORTS_PER_CHUNK, bits)
 
     def encode_step(
         self, report: Array, state: UeState | None = None, noise_var: Array = 0.0
     ) -> tuple[np.ndarray, UeState]:
-        written, state = self._written(report, state, noise_var)
-        bits = np.array([user.bits for user in written], np.uint8).reshape(-1, self._model.bits)
-        return pad(bits, self.bits), state
+        bits, state = self._write(report, state, noise_var, lambda written: written.bits)
+        return pad(np.array(bits, np.uint8).reshape(-1, self._model.bits), self.bits), state
 
     def decode_step(
         self, bits: Array, state: Track | None = None, uplink: Array | None = None
@@ -120,35 +127,39 @@ class EntropyTrack(ChannelCodec):
         """`state` is the gNB's after these bits. Without it they are read as first reports."""
         state = self.decode_step(bits)[1] if state is None else state
         self._check_track(state)
-        variance = np.exp2(state.error_level / 2) * (state.step / self._model.root_size) ** 2
+        variance = np.exp2(state.error_level) * (state.step / self._model.root_size) ** 2
         return np.minimum(variance, 1e38).astype(np.float32)
 
     def encoder_flops(self, report: np.ndarray, state: UeState | None = None, noise_var: Array = 0.0) -> float:
         """Runs this step, since the data decide how many atoms there are. It includes the predictor."""
-        written = self._written(report, state, noise_var)[0]
-        coding = np.mean([operations.writing(user, self.rx_antennas) for user in written])
-        return self.predictor.predictor_flops(report) + float(coding)
+        coding = self._write(report, state, noise_var, operations.writing)[0]
+        return self.predictor.predictor_flops(report) + float(np.mean(coding))
 
     def decoder_flops(self, bits: np.ndarray, state: Track | None = None) -> float:
         """Reads these reports, and forms the channel for one time."""
         state = self._own_copy(state, len(bits))
         return float(np.mean([operations.reading(read(self._model, state.user(u), row)) for u, row in enumerate(bits)]))
 
-    def parameters(self) -> int:
+    @property
+    def codec_parameters(self) -> int:
         return sum(array.size for array in self._model.weights.arrays())
 
-    def _written(self, report: Array, state: UeState | None, noise_var: Array) -> tuple[list[Written], UeState]:
+    def _write(
+        self, report: Array, state: UeState | None, noise_var: Array, keep: Callable[[Written], Any]
+    ) -> tuple[list, UeState]:
+        """What `keep` takes from each user's report, and the next state."""
         report = self._checked_report(report)
         self._check_state(state, UeState)
         self._check_noise_var(noise_var, report)
         track = self._own_copy(state and state.track, len(report))
         channels, history = self.predictor.step(report, state and state.predictor, noise_var)
-        shape = (len(report), self.frequencies, self.rank or 0, self.rx_antennas)
-        combiners, written = np.zeros(shape, np.complex64) if state is None else state.combiner.copy(), []
+        shape = (len(report), self.frequencies, self._mixes, self.rx_antennas)
+        combiners, kept = np.zeros(shape, np.complex64) if state is None else state.combiner.copy(), []
         for user, channel in enumerate(channels):
-            written.append(write(self._model, track.user(user), channel, combiners[user], self.paths))
-            combiners[user] = written[-1].combiner
-        return written, UeState(track, history, combiners)
+            written = write(self._model, track.user(user), channel, combiners[user], self.paths)
+            combiners[user] = written.combiner
+            kept.append(keep(written))
+        return kept, UeState(track, history, combiners)
 
     def _coasted(self, state: Track, reports: int) -> Track:
         self._check_track(state)

@@ -9,15 +9,15 @@ import math
 import numpy as np
 
 from .atoms import OVERSAMPLING
-from .exact import eigenvectors, exact, log2, power, solve_in_place, times
+from .exact import eigenvectors, exact, exact_part, log2, power, solve_in_place, times
 
 # An atom remembers this many decoded coefficients, and then this many innovations, each newest first.
 HISTORY, INNOVATIONS = 12, 4
-FEATURES, SHARED_FEATURES, TERMS = 80, 8, 12
+FEATURES, SHARED_FEATURES, TERMS = 88, 8, 15
 # An atom's slowly changing powers: of its coefficients, of its innovations, and the logarithm of its last forecast's.
 MEAN_POWER, NEWS_POWER, LAST_DOUBT, TRENDS = range(4)
 
-_LAGS, _ORDER = 4, 3
+_LAGS, _ORDER, _LEAKS = 4, 3, 3
 _FORGETTING = 0.88
 _FLOOR = 0.03
 # The pools of an atom's neighbours: those at its delay, those at its delay and beam, and all.
@@ -48,14 +48,16 @@ def describe(
     pools = _pool(lags, weights, trends, atoms, sizes)
     features = np.zeros((count, streams, FEATURES), np.float32)
     terms, turns = np.zeros((count, streams, TERMS + 1), np.complex128), np.empty(count, np.complex128)
-    series, of_atom = np.empty(HISTORY + INNOVATIONS, np.complex128), np.zeros(FEATURES, np.float32)
     for k in range(count):
         doppler = times(lags[k, 0], 1 / (weights[k, 0] + 2)) + 1e-6
         for pool, share in enumerate((0.1, 0.2, 0.02)):
             doppler += times(complex(pools[k, pool, 0], pools[k, pool, 1]), share / (pools[k, pool, 2] + 0.3))
-        turns[k] = turn = times(doppler, 1 / math.sqrt(power(doppler) + 1e-60))
-        known = min(ages[k], HISTORY)
+        turns[k] = times(doppler, 1 / math.sqrt(power(doppler) + 1e-60))
+    leaks = _leaks(past, upper, turns)
 
+    series, of_atom = np.empty(HISTORY + INNOVATIONS + _LEAKS, np.complex128), np.zeros(FEATURES, np.float32)
+    for k in range(count):
+        turn, known = turns[k], min(ages[k], HISTORY)
         at = _put(
             of_atom, 0, (log2(ages[k]) / 2, 1 / ages[k], upper[k, k], log2(k + 1.0) / 4, trends[k, LAST_DOUBT] / 4)
         )
@@ -74,23 +76,27 @@ def describe(
             at = _put(of_atom, at, (_size(pool[6] / (pool[8] + 0.1)), _size(pool[7] / (pool[8] + 0.1))))
 
         for s in range(streams):
-            for t in range(HISTORY + INNOVATIONS):
-                series[t] = 0
-                for i in range(streams):
-                    series[t] += past[k, t, i] * bases[k, s, i].conjugate()
+            series[:] = 0
+            for i in range(streams):
+                weight = np.complex128(bases[k, s, i].conjugate())
+                for t in range(HISTORY + INNOVATIONS):
+                    series[t] += past[k, t, i] * weight
+                for t in range(_LEAKS):
+                    series[HISTORY + INNOVATIONS + t] += leaks[k, t, i] * weight
             for i in range(at):
                 features[k, s, i] = of_atom[i]
             _describe_stream(series, known, turn, filters[k], terms[k, s], features[k, s, at:], s / streams)
     return features, terms, turns
 
 
-@exact
+@exact_part
 def _describe_stream(
     series: np.ndarray, known: int, turn: complex, taps: np.ndarray, terms: np.ndarray, out: np.ndarray, place: float
 ) -> None:
-    """The terms are a share of the newest value, six differences, four innovations, and what autoregression would add.
+    """Fills one eigenvector's terms and features from its `series`: the past, and then the leaks.
 
-    The newest value itself comes last.
+    The terms are a share of the newest value, six differences, four innovations, what autoregression would add, and
+    the three leaks. The newest value itself comes last.
     """
     filtered = 0j
     for t in range(_ORDER):
@@ -108,6 +114,8 @@ def _describe_stream(
         terms[t] = series[t - 1] - series[t]
     terms[6] = times(series[5] - times(older, 1 / (HISTORY - 6)), 0.3)
     terms[11] = filtered * turn.conjugate() - series[0] if known > 2 else 0j
+    for t in range(_LEAKS):
+        terms[12 + t] = series[HISTORY + INNOVATIONS + t]
 
     changes, drift = 0.0, 0j
     for t in range(1, 6):
@@ -115,9 +123,9 @@ def _describe_stream(
         drift += terms[t] * terms[t + 1].conjugate() if t < 5 else 0j
     at = _put(out, 0, (place, 1.0 * (place == 0), _size(mean_power), _size(changes), _size(power(terms[11]))))
     at = _put(out, at, (_size(power(terms[0])), _size(power(terms[1])), _size(power(terms[2]))))
-    for t in range(7, 11):
+    for t in (7, 8, 9, 10, 12, 13, 14):
         at = _put(out, at, (_size(power(terms[t])),))
-    for first, second in ((0, 1), (1, 2), (7, 8), (7, 2), (11, 1)):
+    for first, second in ((0, 1), (1, 2), (7, 8), (7, 2), (11, 1), (12, 1), (12, 11)):
         scale = 4 / (power(terms[first]) + power(terms[second]) + 0.2)
         agreement = times(terms[first] * terms[second].conjugate(), scale)
         at = _put(out, at, (agreement.real, agreement.imag))
@@ -128,7 +136,27 @@ def _describe_stream(
         terms[0] = times(terms[0], math.sqrt((1 + 4 * changes) / (1 + 4 * changes + power(terms[0]))))
 
 
-@exact
+@exact_part
+def _leaks(past: np.ndarray, upper: np.ndarray, turns: np.ndarray) -> np.ndarray:
+    """What overlapping atoms tell of each, [atom, _LEAKS, stream].
+
+    A later atom's path leaks into an earlier one's coefficient, and brings its own Doppler. The three sums are what
+    that Doppler adds, the later atoms' innovations, and the earlier ones'.
+    """
+    leaks = np.zeros((len(past), _LEAKS, past.shape[2]), np.complex128)
+    for k in range(len(past)):
+        for j in range(k + 1, len(past)):
+            if abs(upper[k, j]) > 0.05:
+                share = upper[k, j] * upper[j, j] / (upper[j, j] * upper[j, j] + 0.05)
+                drift = times(turns[j] * turns[k].conjugate() - 1, share)
+                for i in range(past.shape[2]):
+                    leaks[k, 0, i] += past[j, 0, i] * drift
+                    leaks[k, 1, i] += times(past[j, HISTORY, i], share)
+                    leaks[j, 2, i] += times(past[k, HISTORY, i], upper[k, j])
+    return leaks
+
+
+@exact_part
 def _find_bases(past: np.ndarray, ages: np.ndarray, bases: np.ndarray, common_basis: np.ndarray) -> None:
     """Each atom's eigenvectors, of its own covariance drawn towards that of all atoms."""
     count, streams = len(past), past.shape[2]
@@ -162,7 +190,7 @@ def _find_bases(past: np.ndarray, ages: np.ndarray, bases: np.ndarray, common_ba
                 basis[i, j] = vectors[i, j]
 
 
-@exact
+@exact_part
 def _correlate(past: np.ndarray, ages: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each atom's correlations and their weights, [atom, lag], and its filter's taps followed by the error left."""
     count, streams = len(past), past.shape[2]
@@ -199,7 +227,7 @@ def _correlate(past: np.ndarray, ages: np.ndarray) -> tuple[np.ndarray, np.ndarr
     return lags, weights, filters
 
 
-@exact
+@exact_part
 def _windowed(products: np.ndarray, known: int, order: int, i: int, j: int) -> complex:
     """The mean of x[t + i]·conj(x[t + j]) over the windows of a filter, run forwards and backwards."""
     first, last, total = min(i, j), max(i, j), 0j
@@ -208,7 +236,7 @@ def _windowed(products: np.ndarray, known: int, order: int, i: int, j: int) -> c
     return times(total if i <= j else total.conjugate(), 0.5 / (known - order))
 
 
-@exact
+@exact_part
 def _pool(
     lags: np.ndarray, weights: np.ndarray, trends: np.ndarray, atoms: np.ndarray, sizes: tuple[int, ...]
 ) -> np.ndarray:
@@ -225,10 +253,11 @@ def _pool(
             everyone[i] += values[k, i]
     for k in range(count):
         for j in range(k):
-            taps = _apart(atoms, sizes, k, j, 2)
+            taps = _apart(atoms[k, 2] - atoms[j, 2], sizes[2])
             if taps < 5:
                 in_delay = 1 / (1 + 4 * taps * taps + 4 * taps)
-                in_both = 1 / (1 + 0.5 * (taps + _apart(atoms, sizes, k, j, 0) + _apart(atoms, sizes, k, j, 1)))
+                beams = _apart(atoms[k, 0] - atoms[j, 0], sizes[0]) + _apart(atoms[k, 1] - atoms[j, 1], sizes[1])
+                in_both = 1 / (1 + 0.5 * (taps + beams))
                 in_both *= in_both * in_both
                 for i in range(_POOLED):
                     pools[k, 0, i] += in_delay * values[j, i]
@@ -240,20 +269,19 @@ def _pool(
     return pools
 
 
-@exact
-def _apart(atoms: np.ndarray, sizes: tuple[int, ...], k: int, j: int, axis: int) -> float:
-    """The squared distance of two atoms along an axis, in beams or taps."""
-    offset = abs(atoms[k, axis] - atoms[j, axis])
-    offset = min(offset, sizes[axis] - offset) / OVERSAMPLING
-    return offset * offset
+@exact_part
+def _apart(offset: int, size: int) -> float:
+    """The square of an offset around one axis of the grid, in beams or taps."""
+    distance = min(abs(offset), size - abs(offset)) / OVERSAMPLING
+    return distance * distance
 
 
-@exact
+@exact_part
 def _size(value: float) -> float:
     return log2(value + _FLOOR) / 4
 
 
-@exact
+@exact_part
 def _put(out: np.ndarray, at: int, values: tuple[float, ...]) -> int:
     for value in values:
         out[at] = value
@@ -261,7 +289,7 @@ def _put(out: np.ndarray, at: int, values: tuple[float, ...]) -> int:
     return at
 
 
-@exact
+@exact_part
 def _put_correlation(out: np.ndarray, at: int, product: complex, weight: float) -> int:
     correlation = times(product, 1 / weight)
     return _put(out, at, (2 * correlation.real, 2 * correlation.imag, log2(1.001 - min(power(correlation), 1.0)) / 3))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from . import atoms
-from .exact import dense, eighth_octaves, exact, log2, power, times
+from .exact import dense, eighth_octaves, exact, exact_part, log2, power, times
 from .features import HISTORY, INNOVATIONS, LAST_DOUBT, MEAN_POWER, NEWS_POWER, TERMS, describe
 from .model import TIMES, Model, Track
 from .points import LAW
@@ -18,7 +18,10 @@ OUTPUTS = GATES + 2 * TIMES * TERMS
 NEWCOMER_FEATURES = 12
 # Features saturate at this age, so that a long run looks like the ones in training.
 OLDEST = 24
-_LARGEST_STEPS = 1e6
+# A report forgets at most this many atoms whose loss, over the whole history, is below this mean power in steps.
+_MOST_FORGOTTEN, _DISPENSABLE = 2, 0.4
+# These keep the state finite whatever bits arrive, and clear of subnormal numbers, which some processors drop.
+_LARGEST_STEPS, _LEAST_POWER = 1e7, 1e-12
 
 
 class Seen(NamedTuple):
@@ -73,11 +76,11 @@ def advance(model: Model, track: Track, upper: np.ndarray, level: int, added: in
         track.missed[...] += 1
     else:
         sent = np.count_nonzero(values) / max(values.size, 1)
-        track.newcomers[...] = added / 4 if not earlier else (track.newcomers + added) / 2
+        track.newcomers[...] = added / 2 if not earlier else (track.newcomers + added) / 2
         track.reports[...], track.missed[...] = track.reports + 1 if earlier else 1, 0
     scale = eighth_octaves(-change)
     _take_in(track.past, track.trends, track.ages, track.bases, track.means, values, earlier, scale)
-    track.size[...] = _make_room(model, track, upper, count, added)
+    track.size[...] = _pruned(model, track, upper, count, added)
 
     size = int(track.size)
     shared = (
@@ -128,29 +131,39 @@ def _take_in(
             past[k, 0, i], past[k, HISTORY, i] = value, innovation
             total, news = total + power(value) / streams, news + power(innovation) / streams
         for trend, value_now, memory in ((MEAN_POWER, total, 16), (NEWS_POWER, news, 6)):
-            before = min(trends[k, trend] * scale * scale, _LARGEST_STEPS * _LARGEST_STEPS)
+            before = min(max(trends[k, trend] * scale * scale, _LEAST_POWER), _LARGEST_STEPS * _LARGEST_STEPS)
             trends[k, trend] = before + (value_now - before) / min(max(ages[k] - (trend == NEWS_POWER), 1), memory)
         trends[k, LAST_DOUBT] += 0 if is_new else 2 * log2(scale)
 
 
-@exact
+@exact_part
 def _limited(value: complex) -> complex:
-    """Keeps the state finite whatever bits arrive, and clear of subnormal numbers, which some processors drop."""
     size = power(value)
-    return 0j if size < 1e-12 else times(value, min(1.0, _LARGEST_STEPS / math.sqrt(size)))
+    return 0j if size < _LEAST_POWER else times(value, min(1.0, _LARGEST_STEPS / math.sqrt(size)))
 
 
-def _make_room(model: Model, track: Track, upper: np.ndarray, count: int, added: int) -> int:
-    """Forgets the weakest atoms of a list that is nearly full, and returns how many are left."""
-    room = 0 if model.capacity == model.dimensions else min(added + 1, model.capacity // 8)
-    if count <= model.capacity - room:
-        return count
-    weakest = np.argsort(track.trends[:count, MEAN_POWER], kind="stable")[: count - model.capacity + room]
-    for atom in np.sort(weakest)[::-1]:
-        atoms.remove(upper, track.past.reshape(model.capacity, -1).view(np.float32), count, atom)
+def _pruned(model: Model, track: Track, upper: np.ndarray, count: int, added: int) -> int:
+    """Forgets atoms that the others can stand in for, and the weakest of a full list. It returns how many are left."""
+    past = track.past.reshape(model.capacity, -1).view(np.float32)
+
+    def forget(atom: int) -> None:
+        nonlocal count
+        atoms.remove(upper, past, count, atom)
         for field in (track.atoms, track.ages, track.trends):
             field[atom : count - 1] = field[atom + 1 : count]
         count -= 1
+
+    # A coasting forecast fades, which says nothing about its atoms.
+    for _ in range(0 if track.missed else _MOST_FORGOTTEN):
+        losses = atoms.losses(upper, past[:count, : 2 * model.streams * HISTORY].copy())
+        losses[track.ages[:count] < HISTORY] = np.inf
+        if losses.min(initial=np.inf) > _DISPENSABLE:
+            break
+        forget(int(losses.argmin()))
+    room = 0 if model.capacity == model.dimensions else min(added + 1, model.capacity // 8)
+    weakest = np.argsort(track.trends[:count, MEAN_POWER], kind="stable")[: max(count - model.capacity + room, 0)]
+    for atom in sorted(weakest.tolist(), reverse=True):
+        forget(atom)
     return count
 
 

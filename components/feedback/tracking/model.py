@@ -49,7 +49,7 @@ class Track(NamedTuple):
     size: np.ndarray
     reports: np.ndarray  # how many have been read
     missed: np.ndarray  # how many have been lost since the last one
-    error_level: np.ndarray  # of the last report's squared error in steps, in half octaves
+    error_level: np.ndarray  # of the last report's squared error in steps, in octaves
     step: np.ndarray  # of the quantiser, or 0 before the first report
     newcomers: np.ndarray  # the running mean of the atoms that a report adds
     atoms: np.ndarray  # [atom, axis]

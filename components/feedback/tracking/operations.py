@@ -3,8 +3,8 @@
 import math
 
 from ...core import flops
-from .alignment import COMBINER_ROUNDS, FIRST_ATOMS, OVERSAMPLING
-from .atom_search import REACH, STRIDE
+from .alignment import COMBINER_ROUNDS, OVERSAMPLING, STRONGEST_ATOMS
+from .atom_search import REACH, STRIDE, first_look_atoms
 from .encoder import Written
 from .features import HISTORY, INNOVATIONS, TERMS
 from .model import TIMES, Model
@@ -21,23 +21,25 @@ def reading(report: Report) -> float:
     return _shared(report) + _transform(report.model, report.earlier + report.added, report.model.streams)
 
 
-def writing(written: Written, rx_antennas: int) -> float:
+def writing(written: Written) -> float:
     """At the UE, without its predictor."""
     report, model = written.report, written.report.model
     size, streams, pilots = report.earlier, model.streams, model.grid.shape[2]
-    first, delays, entries = min(size, FIRST_ATOMS), OVERSAMPLING * pilots, streams * model.dimensions
+    first, delays, entries = min(size, STRONGEST_ATOMS), OVERSAMPLING * pilots, streams * model.dimensions
     total = 3 * _transform(model, size, streams) + 40 * entries
-    total += streams * (flops.matmul(first, pilots, delays) + 2 * first**2 * delays)
-    total += 7 * streams * (flops.matmul(size, pilots, 1) + 2 * size**2)
-    if rank := written.combiner.shape[1]:
+    total += streams * (first * (flops.fft(delays) + 12 * delays) + 2 * pilots * size**2)
+    total += 7 * streams * flops.matmul(size, pilots, 1)
+    _, rank, rx_antennas = written.combiner.shape
+    if rank:
         mixing = 2 * flops.matmul(entries, rx_antennas, 1) + pilots * flops.svd(rank, rx_antennas)
         total += COMBINER_ROUNDS * (2 * _transform(model, size, streams) + mixing)
 
     coarse = [-(-fine // STRIDE) for fine in model.grid.sizes]
     near = [min(len(REACH), fine) for fine in model.grid.sizes]
     terms, later = (KINDS - 1) * (size + report.added), size + report.added / 2
-    total += streams * _correlations(model, coarse) + 2 * terms * math.prod(coarse)
-    looking = streams * _correlations(model, near) + 2 * terms * math.prod(near) + later**2
+    total += streams * _correlations(model, coarse) + 2 * size**3
+    total += 2 * (terms + first_look_atoms(model, size) ** 2) * math.prod(coarse)
+    looking = streams * _correlations(model, near) + 2 * (terms + later**2) * math.prod(near)
     total += (report.added + 1) * (looking + (4 * streams + 3) * math.prod(coarse))
     taking = _transform(model, later, 1) + _correlations(model, coarse)
     total += report.added * (taking + flops.MULTIPLY_ADD * (entries + streams * math.prod(coarse)))
@@ -53,7 +55,13 @@ def _shared(report: Report) -> float:
     networks += sum(report.added * kernel.size for kernel in weights.newcomer)
     turning = flops.matmul(2 * HISTORY + INNOVATIONS + TIMES + 1, streams, streams) + flops.eigh(streams)
     per_stream = _FEATURES + _CODE + flops.matmul(TIMES, TERMS, 1)
-    return size**3 / 3 + 20 * size**2 + positions + 2 * streams * networks + size * (turning + streams * per_stream)
+    return (
+        2 * size**3 / 3
+        + (20 + (4 + 2 * HISTORY) * streams) * size**2
+        + positions
+        + 2 * streams * networks
+        + size * (turning + streams * per_stream)
+    )
 
 
 def _transform(model: Model, size: float, streams: int) -> float:

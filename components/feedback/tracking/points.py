@@ -20,7 +20,7 @@ from ..entropy.quantizer import (
     TURNS,
     Tables,
 )
-from .exact import exact, log2, power, times
+from .exact import exact, exact_part, log2, power, times
 from .range_coder import LEFT, narrow, peek
 
 ODDS, SPREAD, STRETCH, LAW = 0, 4, 8, 9
@@ -32,35 +32,35 @@ _WORTH_A_POINT = 0.35
 _SLACK_SHARE, _SLACK_BITS = 0.4, 2.0
 
 
-@exact
+@exact_part
 def _classes(law: np.ndarray, change: float, last: float, usual: float) -> tuple[int, int]:
     odds = law[ODDS] + law[ODDS + 1] * change + law[ODDS + 2] * last + law[ODDS + 3] * usual
     spread = law[SPREAD] + law[SPREAD + 1] * change + law[SPREAD + 2] * last + law[SPREAD + 3] * usual
     return _class_of(odds, ODDS_RANGE), _class_of(spread, SPREAD_RANGE)
 
 
-@exact
+@exact_part
 def _class_of(logarithm: float, limits: tuple[int, int]) -> int:
     return int(4 * (min(max(logarithm, limits[0]), limits[1]) - limits[0]) + 0.5)
 
 
-@exact
+@exact_part
 def _remembered(ring: int, usual: float) -> tuple[float, float]:
     last = log2(1.0 + ring) if ring else 0.0
     return last, usual + (last - usual) / 4
 
 
-@exact
+@exact_part
 def _radius(law: np.ndarray, ring: int) -> float:
     return ring + min(max(law[STRETCH], STRETCH_RANGE[0]), STRETCH_RANGE[1]) / ring
 
 
-@exact
+@exact_part
 def _turn(key: int, index: int) -> int:
     return (key + 157 * index) & (TURNS - 1)
 
 
-@exact
+@exact_part
 def _next_key(key: int, index: int, ring: int, spoke: int) -> int:
     return (key + 8191 * ring + 131 * spoke + index) * 48271 % (2**31 - 1) if ring else key
 

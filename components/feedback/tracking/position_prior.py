@@ -9,10 +9,10 @@ import math
 import numpy as np
 
 from .atoms import OVERSAMPLING
-from .exact import exact
+from .exact import exact, exact_part
 from .range_coder import choice
 
-KINDS = 5  # the last is the origin's
+KINDS = 6  # the last is the origin's
 # For each kind: its weight, and then five numbers for each axis, as `axis_kernel` takes them.
 
 
@@ -69,7 +69,7 @@ def code_position(coder: np.ndarray, tables: np.ndarray, sizes: tuple[int, ...],
             weights[term] *= tables[kinds[term], axis, offset + size if offset < 0 else offset]
 
 
-@exact
+@exact_part
 def _add(total: np.ndarray, part: np.ndarray, weight: float) -> None:
     for i in range(len(total)):
         total[i] += weight * part[i]

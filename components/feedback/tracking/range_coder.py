@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from ..entropy.quantizer import BIT, TOTAL, TOTAL_BITS
-from .exact import exact, log2
+from .exact import exact, exact_part, log2
 
 # LEFT is the code length that remains, in 1/BIT bits.
 _NEXT, _WIDTH, _OFFSET, LEFT, _REGISTERS = range(5)
@@ -36,6 +36,8 @@ def reader(bits: np.ndarray) -> np.ndarray:
 @exact
 def written(coder: np.ndarray) -> np.ndarray:
     """The lowest stream inside a writer's interval, uint8 [bit]."""
+    if coder[LEFT] < 0:
+        raise ValueError("the symbols do not fit into the report")
     bits = np.zeros(len(coder) - _REGISTERS - 2 * _PRECISION, np.uint8)
     carry, round_up = 0, 0
     for index in range(len(coder) - _REGISTERS - 1, -1, -1):
@@ -48,13 +50,13 @@ def written(coder: np.ndarray) -> np.ndarray:
     return bits
 
 
-@exact
+@exact_part
 def peek(coder: np.ndarray) -> int:
     """Where a reader's stream points, from 0 to `TOTAL` − 1."""
     return min(coder[_OFFSET] // (coder[_WIDTH] >> TOTAL_BITS), TOTAL - 1)
 
 
-@exact
+@exact_part
 def narrow(coder: np.ndarray, start: int, size: int, reading: bool) -> None:
     """Takes the symbol that holds `size` out of `TOTAL` from `start` on."""
     unit = coder[_WIDTH] >> TOTAL_BITS
@@ -108,7 +110,7 @@ def bell(size: int, centre: float, width: float) -> np.ndarray:
     return weights
 
 
-@exact
+@exact_part
 def _scale(weights: np.ndarray) -> float:
     total = 0.0
     for weight in weights:
@@ -116,7 +118,7 @@ def _scale(weights: np.ndarray) -> float:
     return (TOTAL - len(weights) - 1) / total
 
 
-@exact
+@exact_part
 def _cost(size: int) -> int:
     """Rounded up, so that a stream never exceeds the sum of its costs."""
     return int(BIT * log2(TOTAL / size) + 1.25)

@@ -6,6 +6,7 @@ import numpy as np
 
 from ...core.arrays import power
 from . import atoms
+from .features import HISTORY
 from .model import Model, Track
 from .report import basis_of, coast
 
@@ -22,11 +23,16 @@ def channel_at(model: Model, track: Track, offset: float) -> np.ndarray:
         for _ in range(coasted):
             coast(model, track)
         offset = min(offset - coasted, _REACH)
-    size, near = int(track.size), max(offset, -_REACH)
-    parabola = np.array([near * (near - 1) / 2, 1 - near * near, near * (near + 1) / 2], np.float32)
-    coefficients = (parabola @ track.gains[:size]).astype(complex)
+    size, turns = int(track.size), track.turns[: track.size]
+    # The three times of the parabola, which for an earlier time lie further back in the atoms' past.
+    back = min(max(math.ceil(-offset - _REACH - 0.5), 0), HISTORY - 2)
+    ages = np.minimum(np.arange(back + 1, 1, -1), track.ages[:size, None] - 1)
+    earlier = track.past[np.arange(size)[:, None], ages] * (turns[:, None] ** ages)[..., None]
+    values, near = np.hstack([earlier, track.gains[:size]])[:, :3], max(offset + back, -_REACH)
+    parabola = np.array([near * (near - 1) / 2, 1 - near * near, near * (near + 1) / 2])
+    coefficients = parabola @ values
     if offset:
-        coefficients *= np.exp(1j * offset * _dopplers(track.turns[:size], track.gains[:size, 1]))[:, None]
+        coefficients *= np.exp(1j * offset * _dopplers(turns, track.gains[:size, 1]))[:, None]
     channel = model.grid.channel(track.atoms[:size], atoms.to_gains(basis_of(model, track), coefficients))
     return channel * np.float32(track.step)
 

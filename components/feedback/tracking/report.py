@@ -17,8 +17,9 @@ from .range_coder import LEFT, UNKNOWN, bell, choice
 
 # From one report to the next the step changes by a level: up to this many eighths of an octave either way.
 _MOST_LEVEL = 96
-ERROR_LEVELS = 48
-_RESTART_WEIGHTS = np.array([1, 2.0**-9])
+ERROR_LEVELS = 32
+# The likeliest of them never takes more.
+MOST_ERROR_BITS = 2
 _BYTE_WEIGHTS = np.ones(256)
 _STEP_RANGE = (1e-30, 1e20)
 
@@ -41,7 +42,8 @@ class Report:
         """Without `bits` it writes. A report that `restarts` clears the state first."""
         self.model, self.track, self.reading = model, track, bits is not None
         self.coder = range_coder.writer(model.bits) if bits is None else range_coder.reader(bits[: model.bits])
-        if choice(self.coder, _RESTART_WEIGHTS, restarts):
+        # A restart is rare and takes 9 bits, or fewer where the gain would then not fit.
+        if choice(self.coder, np.array([2 ** min(model.bits - 21, 9), 1], float), restarts):
             for field, start in zip(track, model.start(1).user(0), strict=True):
                 field[...] = start
         self.is_first, self.earlier, self.added = not track.step, int(track.size), 0
@@ -52,12 +54,10 @@ class Report:
         self.levels = np.arange(-_MOST_LEVEL, _MOST_LEVEL + 1, stride)
         centre, width = (_MOST_LEVEL - 6 * settling) / stride, 0.8 + 2.5 * settling / stride
         self.level_weights = bell(len(self.levels), centre, width)
-        usual = 2 * log2(model.bits / 8) if self.is_first else float(track.error_level)
-        self.error_weights = bell(ERROR_LEVELS, usual, 0.3 + 1.5 * settling)
+        self._settling = settling
         expected = float(track.newcomers) if self.earlier else (model.bits - 24) / (14 + 3 * model.streams)
-        self.count_weights = bell(
-            model.capacity - self.earlier + 1, min(expected, model.capacity), 0.7 + 0.3 * expected
-        )
+        expected = min(expected, model.capacity - self.earlier)
+        self.count_weights = bell(model.capacity - self.earlier + 1, 1.0 * expected, 0.7 + 0.3 * expected)
 
     @property
     def left(self) -> int:
@@ -91,8 +91,15 @@ class Report:
         self.level = int(self.levels[choice(self.coder, self.level_weights, symbol)])
         self.track.step[...] = np.clip(self.track.step * eighth_octaves(self.level), *_STEP_RANGE)
 
+    def error_weights(self, level: int) -> np.ndarray:
+        """Of the error in steps, which falls when the step rises by `level`."""
+        if self.is_first:
+            return bell(ERROR_LEVELS, 2.5 + log2(1 + self.model.bits / 24), 1.5)
+        usual = min(max(int(self.track.error_level) - round(level / 8), 0), ERROR_LEVELS - 1)
+        return bell(ERROR_LEVELS, 1.0 * usual, 0.25 + self._settling)
+
     def error_level(self, level: int = UNKNOWN) -> None:
-        self.track.error_level[...] = choice(self.coder, self.error_weights, level)
+        self.track.error_level[...] = choice(self.coder, self.error_weights(self.level), level)
 
     def change(self, level: int) -> float:
         """The change of the squared step in octaves, as the laws read it."""

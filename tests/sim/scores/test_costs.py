@@ -255,7 +255,7 @@ def test_every_built_in_method_has_its_costs(small, costs, name):
     if entry.learned:
         layer.mark_trained()
     (*flops, parameters), notes = costs(CODEC_COSTS if kind == "codec" else UPSAMPLER_COSTS, **{kind: layer})
-    assert (notes, parameters > 0) == ("", entry.learned)
+    assert (notes, parameters > 0) == ("", entry.learned or name == "entropy-track")
     assert min(flops) > 0 or name.startswith("perfect")
 
 
