@@ -1,4 +1,4 @@
-"""The delays, angles and powers that a user's downlink and uplink share."""
+"""The delays, angles and powers from which a user's downlink and uplink are both made."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple

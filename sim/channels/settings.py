@@ -34,6 +34,7 @@ _READ_BY = {
     "class_mix": ("uma",),
     **dict.fromkeys(("delay_spread_ns", "bearing_deg"), ("cdl",)),
 }
+_RAY_MISMATCH_KEYS = ("delay_mismatch_ns", "angle_mismatch_deg", "unshared_path_fraction")
 # The keys that shape the antennas of drawn channels, and leave their number alone.
 _SHAPE_KEYS = {
     "gnb": ("subarray_rows", "spacing_wavelengths", "mechanical_tilt_deg"),
@@ -98,6 +99,12 @@ class ReciprocitySettings(Settings):
     """Standard deviation of each port's uplink phase."""
     cluster_mismatch_db: float = Field(0, ge=0, le=20)
     """Standard deviation of each cluster's uplink power about its downlink power."""
+    delay_mismatch_ns: float = Field(0, ge=0, le=1000)
+    """Standard deviation of each path's uplink delay about its downlink delay."""
+    angle_mismatch_deg: float = Field(0, ge=0, le=45)
+    """Standard deviation of each path's uplink azimuths and zeniths about its downlink's, at both ends."""
+    unshared_path_fraction: float = Field(0, ge=0, le=1)
+    """The share of each link's scattered paths that the other link lacks."""
 
 
 class ChannelSettings(ReciprocitySettings, RaySettings):
@@ -122,6 +129,9 @@ class ChannelSettings(ReciprocitySettings, RaySettings):
             raise ValueError("class_mix needs at least one share above 0")
         if self.max_speed_kmh is not None and self.max_speed_kmh < self.speed_kmh:
             raise ValueError(f"max_speed_kmh = {self.max_speed_kmh:g} is below speed_kmh = {self.speed_kmh:g}")
+        for key in _RAY_MISMATCH_KEYS:
+            if self.file and getattr(self, key):
+                raise ValueError(f"{key} needs drawn rays, and a channel file has none; set it in `csiloop generate`")
         for key in unread_keys(self.model):
             # Version 1 of the results format saves UMa's site distance with every model.
             if not is_default(self, key) and (key, getattr(self, key)) != ("site_distance_m", 500):

@@ -17,6 +17,7 @@ from .cdl import draw_cdl
 from .paths import PathChannels, Paths, join, rms_delay_spread
 from .random_paths import draw_random_paths
 from .rays import Rays, join_rays
+from .reciprocity import uplink_rays, with_reciprocity_errors
 from .settings import SYSTEM_LEVEL, CarrierSettings, ChannelSettings, Deployment, RaySettings, SiteSettings
 from .sionna_model import SionnaModel
 from .store import open_channel_file
@@ -105,8 +106,8 @@ class DrawnChannels:
             budget = link_budget(Coupling(*rays.coupling.T), interferers, deployment.layout, carrier)
         travel_m = _speeds_kmh(rays, channel)[:, None] / 3.6 * times_s
         downlink = link_paths(rays, arrays, "downlink", arrays.downlink_hz, travel_m)
-        uplink = link_paths(rays, arrays, "uplink", 1e9 * carrier.uplink_ghz, travel_m)
-        return downlink, _with_reciprocity_errors(uplink, rays, channel), budget
+        uplink = link_paths(uplink_rays(rays, channel), arrays, "uplink", 1e9 * carrier.uplink_ghz, travel_m)
+        return downlink, with_reciprocity_errors(uplink, rays, channel), budget
 
 
 class ModelObjectChannels(DrawnChannels):
@@ -211,19 +212,3 @@ def _normalize_in_place(paths: Paths, carrier: CarrierSettings) -> None:
 def _delay_spread_s(downlink: Paths) -> np.ndarray:
     """Taken at the first snapshot, so that a user's class does not depend on speed or duration."""
     return rms_delay_spread(downlink.delays_s, Paths(downlink.gains[:, :1], downlink.delays_s).powers())
-
-
-def _with_reciprocity_errors(uplink: Paths, rays: Rays, channel: ChannelSettings) -> Paths:
-    """The uplink with each user's timing offset, port calibration errors and cluster power mismatch."""
-    gains, (ports, paths) = uplink.gains, uplink.gains.shape[-2:]
-    streams = [stream(int(key), "reciprocity") for key in rays.keys]
-    offsets_s = 1e-9 * channel.timing_offset_ns * np.array([rng.uniform(-1, 1) for rng in streams])
-    if channel.calibration_error_db or channel.calibration_error_deg or channel.cluster_mismatch_db:
-        normal = np.array([rng.standard_normal(2 * ports + paths) for rng in streams])
-        level, phase, cluster = np.split(normal, [ports, 2 * ports], axis=1)
-        per_port = 10 ** (channel.calibration_error_db * level / 20) * np.exp(
-            1j * np.radians(channel.calibration_error_deg) * phase
-        )
-        per_path = 10 ** (channel.cluster_mismatch_db * np.take_along_axis(cluster, rays.clusters, axis=1) / 20)
-        gains *= (per_port[:, :, None] * per_path[:, None]).astype(np.complex64)[:, None, None]
-    return Paths(gains, uplink.delays_s + offsets_s[:, None])

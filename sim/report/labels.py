@@ -34,6 +34,9 @@ _KEY_LABELS = {
     "channel.speed_kmh": "Speed (km/h)",
     "channel.delay_spread_ns": "Delay spread (ns)",
     "channel.timing_offset_ns": "Timing offset (± ns)",
+    "channel.delay_mismatch_ns": "Delay mismatch (ns RMS)",
+    "channel.angle_mismatch_deg": "Angle mismatch (° RMS)",
+    "channel.unshared_path_fraction": "Share of unshared paths",
 }
 
 

@@ -121,7 +121,8 @@ class Batches:
         system = self.system
         if system.delay_stretch and isinstance(users, PathChannels):
             lowest, highest = np.log(system.delay_stretch)
-            users = stretched(users, np.exp(rng.uniform(lowest, highest, len(users))))
+            factors = np.exp(rng.uniform(lowest, highest, len(users)))
+            users = stretched(users, factors, unshared_paths=system.channel.unshared_path_fraction > 0)
         noisy = rng.random(len(users)) >= system.noiseless_share
         snrs_db = [
             rng.uniform(*bounds, len(users)) if bounds else snr_db(users, system)

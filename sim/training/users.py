@@ -138,11 +138,15 @@ class UserPools:
         return self.training[key], Users(source, range(len(source)))
 
 
-def stretched(channels: PathChannels, factors: np.ndarray) -> PathChannels:
-    """With each drawn user's delays multiplied by `factors` [user]. The offset between the links stays as it was."""
-    carrier, added_s = channels.carrier, (factors[:, None] - 1) * channels.downlink.delays_s
+def stretched(channels: PathChannels, factors: np.ndarray, unshared_paths: bool = False) -> PathChannels:
+    """With each drawn user's delays multiplied by `factors` [user]. The offsets between the links stay as they were.
+
+    With `unshared_paths` the links' paths do not pair up, so the uplink's delays are multiplied, offsets and all.
+    """
+    carrier = channels.carrier
 
     def later(paths: Paths) -> Paths:
+        added_s = (factors[:, None] - 1) * (paths if unshared_paths else channels.downlink).delays_s
         return Paths(paths.gains, paths.delays_s + added_s).normalized(carrier.spacing_hz, carrier.width)
 
     downlink, uplink = later(channels.downlink), channels.uplink and later(channels.uplink)

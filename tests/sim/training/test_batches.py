@@ -90,3 +90,17 @@ def test_users_of_a_layout_train_at_their_own_sinrs(recipe):
     noise_db = 10 * np.log10(next(batches.examples()).noise_var)
     sinr_db = batches.training_users.source[:].budget.downlink_sinr_db
     np.testing.assert_allclose(np.sort(-noise_db), np.sort(np.round(sinr_db)), atol=1e-4)
+
+
+def test_a_recipe_mixes_links_that_agree_with_links_that_do_not():
+    apart = {"delay_mismatch_ns": 50, "angle_mismatch_deg": 2, "unshared_path_fraction": 0.5}
+    channel = {"model": "cdl-c", "users": 16, "timing_offset_ns": 0}
+    document = {"method": "wiener-net", "channel": channel, "gnb": {"rows": 1}, "delay_stretch": [0.25, 0.25]}
+    recipe, pools = load_recipe(document | {"system": [{}, {"channel": apart}]}), UserPools()
+    loops, models, _ = make_models(recipe)
+    for index, system in enumerate(recipe.systems):
+        batches = Batches(index, system, loops[index], models[index], *pools.open(system))
+        (users,) = batches.training_users.pick(np.arange(16))
+        assert np.array_equal(users.uplink.delays_s, users.downlink.delays_s) == (index == 0)
+        shorter = batches._sound(users, np.random.default_rng(0)).channels
+        np.testing.assert_allclose(shorter.uplink.delays_s, users.uplink.delays_s / 4, atol=1e-15)
