@@ -17,11 +17,12 @@ _DELAYS_PER_TAP, _FEWEST_DELAYS = 6, 256
 _ROUNDS, _ROUNDS_OFF_COMB = 16, 24
 # The lowest noise variance, at unit power, at which the pilots' covariance can still be inverted accurately.
 _LEAST_NOISE = 1e-9
+# Starting from this much noise keeps the first rounds smooth.
 _FIRST_NOISE = 1e-2
 # The smooth profiles that decide between aliases: the mean delay of the tail, and the first path's share of the power.
 _MEAN_DELAYS_S = np.geomspace(30e-9, 2.5e-6, 12)
 _FIRST_SHARES = (0.02, 0.3, 0.7, 0.95)
-# How far from zero the first path may seem through a timing error, and at least in taps through its main lobe.
+# How far from zero the first path may seem through a timing error: this long, or this share of a tap if that is more.
 _TIMING_S, _TIMING_TAPS = 30e-9, 0.03
 # Two more profiles fall off on both sides of zero, for a UE whose timing is further off. They are kept to a share of
 # the unaliased span, or they would take late paths for early ones.
@@ -75,18 +76,14 @@ class SBL(Upsampler):
 
     def upsampler_flops(self, pilots: np.ndarray) -> float:
         """The real operations for one user of `pilots` [batch, rx, port, pilot]."""
-        rows, count, (profiles, aliases, delays) = (
-            pilots.shape[1] * pilots.shape[2],
-            self.grid.pilots,
-            self._shares.shape,
-        )
+        rows, count = pilots.shape[1] * pilots.shape[2], self.grid.pilots
+        profiles, aliases, delays = self._shares.shape
         mixing = 4 * rows * (count + self.grid.subcarriers) * self.grid.paired
         if self._one_pilot:
             return flops.matmul(rows, 1, len(self._targets)) + mixing
         # Levinson's recursion takes one multiply-add for each entry of the matrix, and Trench's takes two.
-        inverse = flops.fft(delays) + (
-            3 * flops.MULTIPLY_ADD * count**2 if self.grid.is_uniform else flops.inverse(count)
-        )
+        inverse = 3 * flops.MULTIPLY_ADD * count**2 if self.grid.is_uniform else flops.inverse(count)
+        inverse += flops.fft(delays)
         triangle = flops.matmul(rows - count / 3, count, count) if rows > count else 0
         sums = 2 * flops.matmul(min(rows, count), count, count) + 4 * count**2 + 2 * flops.fft(delays) + 4 * delays
         unfolding = flops.real_matmul(profiles, aliases + 1, delays) + flops.fft(aliases * delays)
@@ -142,7 +139,7 @@ class SBL(Upsampler):
 
 
 def smooth_profiles(grid: PilotGrid, delays: int) -> np.ndarray:
-    """A first path and an exponential tail, with unit power on `delays` even steps of a symbol: [profile, delay]."""
+    """Plausible delay profiles, each with unit power on `delays` even steps of a symbol: [profile, delay]."""
     delays_s = fft.fftfreq(delays, grid.spacing_hz)
     timing_s = max(_TIMING_S, _TIMING_TAPS / (grid.subcarriers * grid.spacing_hz))
     first = np.exp(-np.abs(delays_s) / timing_s)

@@ -100,13 +100,13 @@ def dense_urban(**channel):
 
 
 def upsampled_nmse_db(spacing):
-    """Three upsamplers on a panel whose columns are `spacing` wavelengths apart."""
+    """Four upsamplers on a panel whose columns are `spacing` wavelengths apart."""
     study = {
         "channel": {"users": 24, "line_of_sight": False},
         "gnb": {"spacing_wavelengths": [spacing, 0.5]},
         "csi_rs": {"density": 0.5},
         "metrics": ["nmse_db"],
-        "chain": [{"upsampler": name} for name in ("lmmse", "ul-wiener", "wiener-net")],
+        "chain": [{"upsampler": name} for name in ("lmmse", "sbl", "ul-wiener", "wiener-net")],
     }
     return run(study).query("group == 'all'").value
 

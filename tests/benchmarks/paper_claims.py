@@ -1,4 +1,7 @@
-"""The anti-aliasing paper's two claims, on reference channels without noise: python paper_claims.py CHANNELS.npz"""
+"""The anti-aliasing paper's two claims, without noise, on the users of the `upsamplers` study or on a file's.
+
+python tests/benchmarks/paper_claims.py [CHANNELS.npz]
+"""
 
 import sys
 
@@ -13,7 +16,7 @@ from csiloop.sim.core.runtime import load_keras
 THRESHOLDS = (0.5, 0.7, 1, 1.2, 1.5, 2, 3)
 
 
-def main(path):
+def main(path=None):
     load_keras()
     channels = reference_channels(path)
     grid, truth, inputs = reference_sounding(channels, snr_db=np.inf, uplink_snr_db=np.inf)
@@ -35,4 +38,4 @@ def main(path):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])

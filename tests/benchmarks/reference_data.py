@@ -1,8 +1,12 @@
-"""Reads reference channels for a 4x8 panel: `dl`, `ul` [user, port, path] and `tau_dl`, `tau_ul` [user, path]."""
+"""Reference channels for a 4x8 panel: the users of the `upsamplers` study, or those of a file.
+
+A file holds `dl`, `ul` [user, port, path] and `tau_dl`, `tau_ul` [user, path].
+"""
 
 import numpy as np
 
 from csiloop.components import Panel, PilotGrid
+from csiloop.sim import generate, load_scenario
 from csiloop.sim.channels.paths import PathChannels, Paths, rms_delay_spread
 from csiloop.sim.channels.settings import CarrierSettings
 from csiloop.sim.core.seeding import complex_normal
@@ -12,6 +16,8 @@ CARRIER = CarrierSettings(resource_blocks=55)
 
 
 def reference_channels(path, timing_offset_ns=0):
+    if path is None:
+        return generate(load_scenario("upsamplers", {"channel.timing_offset_ns": timing_offset_ns}))
     with np.load(path) as file:
         downlink, uplink = (
             Paths(file[link][:, None, None].astype(np.complex64), file[f"tau_{link}"].astype(float))
@@ -24,9 +30,10 @@ def reference_channels(path, timing_offset_ns=0):
     return PathChannels(PANEL, CARRIER, np.zeros(1), np.arange(users), spread_s, *links)
 
 
-def reference_sounding(channels, step=12, snr_db=20, uplink_snr_db=10):
+def reference_sounding(channels, step=12, snr_db=20, uplink_snr_db=10, virtual_pilots=0):
     """The grid, the true downlink, and an upsampler's keyword arguments."""
-    grid = PilotGrid(660, 15e3, range(0, 660, step), range(0, 660, 2))
+    block = range(330 - virtual_pilots // 2, 330 + virtual_pilots // 2)
+    grid = PilotGrid(660, 15e3, sorted({*range(0, 660, step), *block}), range(0, 660, 2))
     rng = np.random.default_rng(1)
     truth = channels.response("downlink")[:, 0]
     inputs = {"noise_var": 10 ** (-snr_db / 10), "uplink_noise_var": 10 ** (-uplink_snr_db / 10)}

@@ -1,6 +1,6 @@
-"""NMSE of the upsamplers on a file of reference channels.
+"""NMSE of the upsamplers on the users of the `upsamplers` study, or on a file of reference channels.
 
-python tests/benchmarks/reference_upsamplers.py uma_fdd.npz [UPSAMPLER ...]
+python tests/benchmarks/reference_upsamplers.py [CHANNELS.npz] [UPSAMPLER ...]
 """
 
 import sys
@@ -24,6 +24,9 @@ def cases(path):
     yield "D=12, 20/10 dB", grid, truth, inputs
     yield "D=12, 10/0 dB", *reference_sounding(channels, 12, 10, 0)
     yield "D=24, 20/10 dB", *reference_sounding(channels, 24, 20, 10)
+    yield "D=48, 20/10 dB", *reference_sounding(channels, 48, 20, 10)
+    yield "64 virtual, no noise", *reference_sounding(channels, 12, np.inf, np.inf, virtual_pilots=64)
+    yield "64 virtual, 20/10 dB", *reference_sounding(channels, 12, 20, 10, virtual_pilots=64)
     yield "uplink ±260 ns off", *reference_sounding(reference_channels(path, timing_offset_ns=260))
     powers = {"pilots": 1, "uplink": 1, "noise_var": 2, "uplink_noise_var": 2}
     yield "scaled by 1e-6", grid, 1e-6 * truth, {name: x * 1e-6 ** powers[name] for name, x in inputs.items()}
@@ -32,8 +35,9 @@ def cases(path):
     yield "noise for an uplink", grid, truth, inputs | {"uplink": noise}
 
 
-def main(path, *names):
+def main(*names):
     load_keras()
+    path, names = (names[0], names[1:]) if names and names[0].endswith(".npz") else (None, names)
     classes = reference_channels(path).classes
     print(f"{'':24}{'':12}    all    low medium   high")
     for title, grid, truth, inputs in cases(path):

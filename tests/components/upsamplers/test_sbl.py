@@ -67,6 +67,13 @@ def test_aliases_that_are_equally_likely_are_not_guessed():
     assert error_db(channel, grid, 0.01) < 0.3 < error_db(channel, grid, 0.01, "lmmse")
 
 
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("delay_ns", [0, 77])
+def test_one_path_without_noise_leaves_the_covariance_invertible(delay_ns):
+    grid = PilotGrid(3276, 30e3, range(0, 3276, 12))
+    assert error_db(paths([delay_ns], grid, users=1), grid) < -50
+
+
 def test_the_largest_array_on_the_widest_band_takes_bounded_memory():
     grid = PilotGrid(3276, 30e3, range(0, 3276, 12), (), np.arange(128) // 2 % 4 * 2, paired=True)
     channel = paths([0, 90, 333, 1020], grid, users=2, antennas=4, ports=128).astype(np.complex64)

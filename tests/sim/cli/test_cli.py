@@ -39,7 +39,7 @@ def test_quickstart_shows_what_the_uplink_wins_back(tmp_path, monkeypatch, capsy
     assert csiloop("run", "quickstart", "--set", "channel.users=32") == 0
     table = pd.read_csv("results/quickstart/results.csv").query("group == 'all'")
     nmse = table.query("metric == 'nmse_db'").set_index("chain").value
-    assert nmse["UL Wiener"] < min(nmse["LMMSE"], nmse["UL Masking"]) - 3 < nmse["Linear"] - 3
+    assert nmse["UL Wiener"] < min(nmse["LMMSE"], nmse["SBL"], nmse["UL Masking"]) - 3 < nmse["Linear"] - 3
     assert nmse.idxmin() == "Wiener-Net"
     assert f"{nmse['UL Wiener']:.4g}" in capsys.readouterr().out
     assert (tmp_path / "results/quickstart/beam-delay.pdf").exists()
