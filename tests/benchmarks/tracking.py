@@ -116,20 +116,21 @@ def slots():
         line(label, *(float(similarity(h, at_use(truth, ahead))) for h, ahead in zip(held, aheads, strict=True)))
 
 
-def antennas():
-    truth, noise_var = draw(users=USERS, antennas=4, speed_kmh=3, indoor_fraction=0.8, site_distance_m=200), 0.5
-    seen, flat = estimates(truth, noise_var), (-1, 4, PANEL.ports, PILOTS)
-    later = predicted(seen, noise_var=noise_var)[SCORED].reshape(flat)
-    heading("Rank", "Bits", "`doppler` + `etype2`", "`entropy-track`", "with `rank`")
-    for rank in (1, 2, 4):
-        codebook = make_codec("etype2", PANEL, 13, combination=1, rank=rank)
-        precoders = [codebook.decode(sent := codebook.encode(subband_precoders(later, SUBBANDS, rank)))]
-        bits = int(codebook.sent_bits(sent).mean())
-        for codec in (codec_of("entropy-track", bits, rx_antennas=4, rank=limit) for limit in (None, rank)):
-            held = np.stack([codec.at(state.track, 1) for state in tracked(codec, seen, noise_var)])[SCORED]
-            precoders.append(subband_precoders(held.reshape(flat), SUBBANDS, rank))
-        ideal = subband_precoders(at_use(truth).reshape(flat), SUBBANDS, rank)
-        line(rank, bits, *(float(sgcs(w, ideal).mean()) for w in precoders))
+def antennas(noise_var=0.5):
+    heading("km/h", "Rank", "Bits", "`doppler` + `etype2`", "`entropy-track`", "With `rank`")
+    for speed, indoors, ranks in (3, 0.8, (1, 2, 4)), (30, 0, (1, 2)):
+        truth = draw(users=USERS, antennas=4, speed_kmh=speed, indoor_fraction=indoors, site_distance_m=200)
+        seen, flat = estimates(truth, noise_var), (-1, 4, PANEL.ports, PILOTS)
+        later = predicted(seen, noise_var=noise_var)[SCORED].reshape(flat)
+        for rank in ranks:
+            codebook = make_codec("etype2", PANEL, 13, combination=1, rank=rank)
+            precoders = [codebook.decode(sent := codebook.encode(subband_precoders(later, SUBBANDS, rank)))]
+            bits = int(codebook.sent_bits(sent).mean())
+            for codec in (codec_of("entropy-track", bits, rx_antennas=4, rank=limit) for limit in (None, rank)):
+                held = np.stack([codec.at(state.track, 1) for state in tracked(codec, seen, noise_var)])[SCORED]
+                precoders.append(subband_precoders(held.reshape(flat), SUBBANDS, rank))
+            ideal = subband_precoders(at_use(truth).reshape(flat), SUBBANDS, rank)
+            line(speed, rank, bits, *(float(sgcs(w, ideal).mean()) for w in precoders))
 
 
 def costs():
