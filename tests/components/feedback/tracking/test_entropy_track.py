@@ -104,6 +104,10 @@ def test_a_rank_limit_spends_the_bits_on_the_strongest_direction():
         shares.append((abs(truth @ precoders) ** 2).sum() / (np.linalg.svd(truth, compute_uv=False)[..., 0] ** 2).sum())
     assert not held[:, 1:].any()
     assert shares[1] > max(shares[0] + 0.03, 0.9)
+    # The mixes follow each pilot's strongest direction, so they gather more power than any one mix for the whole band.
+    held = run(track(200, rx_antennas=4, rank=1), channel, 10)[0][-1]
+    wideband = np.linalg.svd(channel(10).reshape(2, 4, -1), compute_uv=False)[:, 0] ** 2
+    assert (abs(held) ** 2).sum() > 1.05 * wideband.sum()
 
 
 def test_both_ends_recover_from_lost_reports():
