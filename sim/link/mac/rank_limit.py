@@ -18,6 +18,8 @@ _HURDLES = np.cumsum([0, 0.015, 0.16, 0.03])
 _STICKINESS = 0.04
 # While the outer loop has had few ACKs, each further layer has to promise this much more again.
 _UNLEARNED_HURDLE = 0.06
+# With more than two users the forecast also rests on the reports' error, which is unknown until then.
+_UNLEARNED_SHARING_HURDLE = 0.2
 # What each limit promises is a mean over about this many reports.
 _REPORTS_AVERAGED = 4
 
@@ -57,6 +59,7 @@ def next_limit(
             sums[cell, most - 1] = weight @ schedule(forecast, weight, np.minimum(wanted, most), empty, shares)[0]
     promised = np.log((sums + 1e-12) / (sums[:, :1] + 1e-12))
     promised = limit.promised + (promised - limit.promised) / min(limit.reports + 1, _REPORTS_AVERAGED)
-    hurdles = _HURDLES[limits - 1] + learning * _UNLEARNED_HURDLE * limits
+    unlearned = _UNLEARNED_SHARING_HURDLE if reported.shape[1] > 2 else _UNLEARNED_HURDLE
+    hurdles = _HURDLES[limits - 1] + learning * unlearned * limits
     merit = promised - hurdles + _STICKINESS * (limits == limit.rank[:, None])
     return RankLimit(merit.argmax(axis=1) + 1, promised, 0 if learning else limit.reports + 1)
