@@ -11,11 +11,21 @@ from csiloop.components import CsiloopError
 from ..signals.settings import System
 from .settings import SUBCARRIERS_PER_RB, LinkSettings
 
-# The gNB needs the ACKs of this many slots, and this many reports, before it does as well as it will later.
+# The gNB needs the ACKs of this many slots, and this many reports, before it can be scored at all.
 LEARNING_SLOTS, _LEARNING_REPORTS = 12, 3
+# After the ACKs of this many slots it does as well as it will later.
+_SETTLING_SLOTS = 52
 # A prediction improves over its first reports, and the gNB then has to learn that more layers pay.
 _PREDICTING_REPORTS = 20
 _FEWEST_SCORED_SLOTS = 20
+
+
+class TooFewSnapshotsError(CsiloopError):
+    """The channel is shorter than the `needed` number of snapshots."""
+
+    def __init__(self, message: str, needed: int = 0) -> None:
+        super().__init__(message)
+        self.needed = needed
 
 
 @dataclass(frozen=True)
@@ -56,7 +66,8 @@ class Timeline:
         round_trip = _rounded_up(link.round_trip_ms / slot_ms)
         settling = _PREDICTING_REPORTS if predicts else _LEARNING_REPORTS
         least = max(_rounded_up((round_trip + LEARNING_SLOTS) / period), settling) if adaptive else 0
-        warm_up = least if link.warm_up_ms is None else _rounded_up(link.warm_up_ms / link.report_period_ms)
+        usual = max(least, _rounded_up((round_trip + _SETTLING_SLOTS) / period)) if adaptive else 0
+        warm_up = usual if link.warm_up_ms is None else _rounded_up(link.warm_up_ms / link.report_period_ms)
         if warm_up < least:
             raise CsiloopError(
                 f"link.warm_up_ms must be at least {least * link.report_period_ms:g}, not {link.warm_up_ms:g},"
@@ -66,11 +77,11 @@ class Timeline:
         first, width = system.report_snapshots.start, system.carrier.width
         reports = range(first, system.channel.slots - delay - period + 1, period)
         if len(reports) < fewest:
-            raise CsiloopError(
-                f"channel.slots must be at least {first + delay + fewest * period}, not {system.channel.slots},"
-                f" to hold {fewest} × link.report_period_ms after link.report_delay_ms"
-                + f", of which {warm_up} warm up"
-                * (warm_up > 0)
+            needed, warming = first + delay + fewest * period, f", of which {warm_up} warm up" if warm_up else ""
+            raise TooFewSnapshotsError(
+                f"channel.slots must be at least {needed}, not {system.channel.slots},"
+                f" to hold {fewest} × link.report_period_ms after link.report_delay_ms{warming}",
+                needed,
             )
         band = width - width % SUBCARRIERS_PER_RB
         if not band:

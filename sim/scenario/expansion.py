@@ -9,8 +9,10 @@ from csiloop.components.core.checkpoint import read_checkpoint
 from csiloop.components.core.errors import CsiloopError, unknown_name
 
 from ..core.documents import Document, flatten, validate, with_key
+from ..link.timeline import TooFewSnapshotsError
 from ..loop.settings import KINDS, FeedbackSettings, Methods, refuse_port_selection
 from ..scores.catalog import DEFAULT_METRICS, metric_named
+from ..scores.downlink import Throughput
 from ..scores.setup import Cell, Setup
 from ..signals.from_file import replaced_by_file
 from .chain_names import follow_methods
@@ -72,6 +74,8 @@ class Misfits:
     def __init__(self, scenario: ScenarioTables) -> None:
         self.skip = scenario.skip_misfits
         self.skipped: dict[str, dict[str, None]] = {}
+        # Notes on what was changed so that it can run.
+        self.mended: list[str] = []
 
     def add(self, subject: str, where: str, error: CsiloopError) -> None:
         """`subject` names the chain or the metric that cannot run, and `where` the point at which it cannot."""
@@ -84,7 +88,7 @@ class Misfits:
             raise CsiloopError(f"nothing is left to run. {self.notes()[0]}")
 
     def notes(self) -> list[str]:
-        return [f"Skipped {', '.join(subjects)}: {reason}" for reason, subjects in self.skipped.items()]
+        return [f"Skipped {', '.join(subjects)}: {reason}" for reason, subjects in self.skipped.items()] + self.mended
 
 
 def _describe(chain: str, labels: dict[str, Any]) -> str:
@@ -112,6 +116,7 @@ def expand(scenario: ScenarioTables) -> tuple[list[ChainPoint], Misfits]:
             for own_labels, own_changes in points(chain.get("sweep", {})):
                 try:
                     setup, own_keys, metrics = _resolve(scenario, at_point, chain, own_changes)
+                    setup = _with_room_to_warm_up(setup, metrics or (), misfits)
                     point = ChainPoint(name, labels, own_labels, changes | own_keys, setup, metrics)
                     _check(point)
                 except CsiloopError as error:
@@ -171,6 +176,21 @@ def _resolve(
     return validate(Setup, cell | methods | {"scoring": scoring}), own_keys, metrics
 
 
+def _with_room_to_warm_up(setup: Setup, metrics: tuple[str, ...], misfits: Misfits) -> Setup:
+    """The setup with enough snapshots for the default warm-up, if it scores throughput on channels that are drawn."""
+    if setup.channel.file or setup.link.warm_up_ms is not None:
+        return setup
+    try:
+        if any(metric_named(name).score is Throughput for name in metrics):
+            Throughput.of(setup)
+    except TooFewSnapshotsError as error:
+        misfits.mended.append(f"For the downlink's warm-up, channel.slots is raised to {error.needed}.")
+        return validate(Setup, dict(setup) | {"channel": dict(setup.channel) | {"slots": error.needed}})
+    except CsiloopError:
+        pass  # any other fault is reported with its metric
+    return setup
+
+
 def _check(point: ChainPoint) -> None:
     setup = point.setup
     if setup.genie and setup.methods:
@@ -207,7 +227,8 @@ def _check(point: ChainPoint) -> None:
 
 def _sent_rank(setup: Setup) -> Any:
     """How many mixes of the UE's antennas a built-in channel codec is limited to, if it is."""
-    return setup.codec.options.get("rank") if setup.codec and built_in("codec", setup.codec.name) else None
+    rank = setup.codec.options.get("rank") if setup.codec and built_in("codec", setup.codec.name) else None
+    return None if rank == setup.ue.antennas else rank
 
 
 def _with_measurable_metrics(point: ChainPoint, misfits: Misfits) -> ChainPoint | None:

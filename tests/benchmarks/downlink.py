@@ -70,7 +70,11 @@ def tables():
         for users, snr_db, speed_kmh in [(1, -22, 3), (1, 10, 3), (4, -5, 3), (4, 10, 3), (4, 20, 30)]
     }
     system = {"channel": {"users": 24, "slots": 54}, "carrier": {"resource_blocks": 24}, "ue": {"antennas": 2}}
-    study = {"chain": [{"codec": "etype2"}], "metrics": ["throughput_mbps", "achieved_bler"], "link": {"rank": 2}}
+    study = {
+        "chain": [{"codec": "etype2"}],
+        "metrics": ["throughput_mbps", "achieved_bler"],
+        "link": {"rank": 2, "warm_up_ms": 20},
+    }
     results = run(load_scenario(system | study | {"sweep": {"users": loads, "link.decoding": ["tables", "ldpc"]}}))
     table = results.query("group == 'all'").pivot(index="users", columns=["metric", "link.decoding"], values="value")
     table["excess", "%"] = 100 * (table["throughput_mbps", "tables"] / table["throughput_mbps", "ldpc"] - 1)
@@ -78,15 +82,15 @@ def tables():
 
 
 def short_against_long(bench, codec, **link):
-    """The shortest runs, of 4 reports of warm-up and 4 that count, against the same slots of one long run."""
+    """The shortest runs, of 12 reports of warm-up and 4 that count, against the same slots of one long run."""
     long, first = bench.mbps(codec, **link), 12
     starts = range(first, long.shape[1] // 5 - 3, 4)
-    short = np.hstack([bench.mbps(codec, slice(start, start + 8), start, **link) for start in starts])
+    short = np.hstack([bench.mbps(codec, slice(start, start + 16), start, **link) for start in starts])
     return f"{long.mean():6.1f} {excess(short, long[:, 5 * first :][:, : short.shape[1]])}"
 
 
 def short():
-    print("Mbit/s of a run of 224 slots, and the excess in % of runs of 44: two UE antennas, rank 1 or 2, 0 | 20 dB")
+    print("Mbit/s of a run of 224 slots, and the excess in % of runs of 84: two UE antennas, rank 1 or 2, 0 | 20 dB")
     for speed_kmh in (3, 30):
         bench = Bench(channel={"users": 48, "slots": 224, "speed_kmh": speed_kmh}, ue={"antennas": 2})
         for codec, users in itertools.product(("type1", "etype2", "perfect"), (1, 4)):
@@ -101,7 +105,7 @@ def limits():
         return limit._replace(rank=np.full_like(limit.rank, limit.promised.shape[1]))
 
     for speed_kmh in (3, 30):
-        bench = Bench(channel={"users": 48, "slots": 64, "speed_kmh": speed_kmh}, ue={"antennas": 4})
+        bench = Bench(channel={"users": 48, "slots": 84, "speed_kmh": speed_kmh}, ue={"antennas": 4})
         for codec, snr_db, users in itertools.product(CODECS, (0, 20), (1, 4, 8)):
             found = [bench.mbps(codec, users=users, rank=rank, snr_db=snr_db).mean() for rank in (1, 2, 4)]
             with mock.patch.object(gnb, "next_limit", held_at_the_top):
@@ -118,11 +122,13 @@ def limits():
 
 def fairness():
     print("Dense urban, four users of four antennas, eType II: the users' mean, geometric mean and 10th percentile")
-    channel = {"users": 64, "slots": 84, "site_distance_m": 200, "indoor_fraction": 0.8}
+    channel = {"users": 64, "slots": 124, "site_distance_m": 200, "indoor_fraction": 0.8}
     bench = Bench(channel=channel, layout={"enabled": True, "gnb_power_dbm": 41}, ue={"antennas": 4})
     for rank in (1, 2):
         downlink = bench.downlink("etype2", users=4, rank=rank)
-        mbps = deliver(downlink)[0].bits[:, 20:].mean(axis=1) * downlink.timeline.slots_per_s / 1e6
+        mbps = (
+            deliver(downlink)[0].bits[:, downlink.timeline.warm_up :].mean(axis=1) * downlink.timeline.slots_per_s / 1e6
+        )
         print(f"link.rank {rank}: {mbps.mean():5.2f} {np.exp(np.log(mbps).mean()):5.2f} {np.percentile(mbps, 10):5.2f}")
 
 
@@ -161,13 +167,13 @@ def sionna():
 def speed():
     print("CPU ms for one cell and slot, on 52 resource blocks with SLNR")
     for antennas, users, count in ((1, 4, 32), (4, 10, 10)):
-        bench = Bench(channel={"users": count, "slots": 44}, carrier={}, ue={"antennas": antennas})
+        bench = Bench(channel={"users": count, "slots": 84}, carrier={}, ue={"antennas": antennas})
         for codec in ("etype2", "perfect"):
             downlink = bench.downlink(codec, users=users, rank=antennas, precoder="slnr")
             deliver(downlink)
             start = time.process_time()
             deliver(downlink)
-            took_ms = 1e3 * (time.process_time() - start) / (40 * count / users)
+            took_ms = 1e3 * (time.process_time() - start) / (80 * count / users)
             print(f"{users:3} users, {antennas} UE antennas, {codec:8}{took_ms:6.2f}")
 
 

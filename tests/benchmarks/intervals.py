@@ -37,7 +37,7 @@ STUDIES = [
     | {
         "metrics": ["throughput_mbps"],
         "channel": {"users": 1000, "slots": 44},
-        "link": {"users": 4, "snr_db": 30, "precoder": "slnr"},
+        "link": {"users": 4, "snr_db": 30, "precoder": "slnr", "warm_up_ms": 20},
         "chain": [{"codec": "type1"}, {"codec": "etype2"}],
     },
     # Pairs of chains whose throughputs are nearly alike.
@@ -46,7 +46,7 @@ STUDIES = [
         | {
             "metrics": ["throughput_mbps"],
             "channel": {"users": 1600, "slots": 44},
-            "link": {"users": 4, "precoder": "slnr"},
+            "link": {"users": 4, "precoder": "slnr", "warm_up_ms": 20},
             "chain": chains,
         }
         for chains in ([{"codec": "type2"}, {"codec": "etype2"}], [{"upsampler": "linear"}, {"upsampler": "lmmse"}])
@@ -70,7 +70,7 @@ PERCENTILE_STUDIES = [
         "metrics": ["sgcs", "user_throughput_mbps"],
         "channel": {"users": 2000, "slots": 44},
         "layout": {"enabled": True},
-        "link": {"users": 4, "precoder": "slnr"},
+        "link": {"users": 4, "precoder": "slnr", "warm_up_ms": 20},
         "chain": [
             {"codec": "etype2", "sweep": {"codec.combination": [3, 6]}},
             {"codec": {"name": "type2", "beams": 2}},

@@ -173,10 +173,10 @@ def test_an_impossible_timeline_is_refused(system, link, cause):
 @pytest.mark.parametrize(
     ("slot_ms", "spacing_khz", "link", "expected"),
     [
-        (1, 15, {}, (20, 8, 8)),
+        (1, 15, {}, (60, 8, 8)),
         (1, 15, {"warm_up_ms": 58, "harq_processes": 3}, (60, 8, 3)),
-        (1, 30, {"harq_processes": 8}, (20, 8, 4)),
-        (0.5, 30, {"round_trip_ms": 4.2}, (30, 9, 9)),
+        (1, 30, {"harq_processes": 8}, (60, 8, 4)),
+        (0.5, 30, {"round_trip_ms": 4.2}, (70, 9, 9)),
         (1, 15, {"report_period_ms": 20}, (60, 8, 8)),
     ],
 )
@@ -191,7 +191,7 @@ def test_warm_up_round_trip_and_processes_count_snapshots(slot_ms, spacing_khz, 
     [
         ({"warm_up_ms": 10}, "link.warm_up_ms must be at least 20"),
         ({"warm_up_ms": 60}, "channel.slots must be at least 84"),
-        ({"harq_processes": 5}, "not a multiple of the 2 slots"),
+        ({"harq_processes": 5, "warm_up_ms": 20}, "not a multiple of the 2 slots"),
     ],
 )
 def test_a_run_that_could_not_settle_is_refused(link, cause):

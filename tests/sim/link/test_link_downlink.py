@@ -26,7 +26,7 @@ def loop_run(codec, users, slots, speed_kmh, antennas):
 def downlink(channels=("etype2", 8, 54, 30, 2), change=lambda *inputs: inputs, sinr_db=10, reports=slice(None), **link):
     """`change` takes and returns the channels and the feedback."""
     setup, run = loop_run(*channels)
-    link = type(setup.link)(**{"users": 4, "rank": 2} | link)
+    link = type(setup.link)(**{"users": 4, "rank": 2, "warm_up_ms": 20} | link)
     score = Throughput.of(setup.model_copy(update={"link": link}))
     channels, feedback = change(run.channels, score.feedback(run))
     feedback = feedback._replace(

@@ -18,6 +18,7 @@ CHAINS = [
 def study(chains, keys, sweep=None, metrics=("throughput_mbps", "achieved_bler")):
     """Values by metric, chain and swept keys."""
     document = {"channel": {"users": 16, "slots": 44}, "carrier": {"resource_blocks": 24}, "ue": {"antennas": 2}}
+    document |= {"link": {"warm_up_ms": 20}} if "throughput_mbps" in metrics else {}
     document |= {"chain": chains, "metrics": list(metrics), "sweep": sweep or {}}
     table = run(load_scenario(document, keys))
     return table[table.group == "all"].set_index(["metric", "chain", *(sweep or {})]).sort_index()
@@ -125,3 +126,9 @@ def test_users_have_their_own_sinrs_in_every_link_metric(tmp_path):
     users = pd.read_csv(tmp_path / "users.csv")
     ranked = users.pivot(index="user", columns="metric", values="value").astype(float).corr("spearman").geometry_sinr_db
     assert ranked.user_throughput_mbps > 0.8 and ranked.spectral_efficiency > 0.8 and ranked.bler < -0.4
+
+
+def test_drawn_channels_too_short_for_the_warm_up_are_lengthened_with_a_note(small, caplog):
+    short, long = (run(small({"channel.slots": slots}, metrics=["throughput_mbps"])) for slots in (44, 84))
+    assert short.value.tolist() == long.value.tolist()
+    assert caplog.text.count("channel.slots is raised to 84") == 1

@@ -201,9 +201,10 @@ def test_a_report_of_mixed_antennas_has_no_nmse_and_needs_the_links_rank(small):
 
 
 @pytest.mark.parametrize("chain", [{"predictor": "ar"}, {"codec": "entropy-track"}])
-def test_a_throughput_run_too_short_for_a_prediction_to_settle_is_refused(small, chain):
+def test_a_prediction_is_given_time_to_settle_before_throughput_is_scored(small, chain):
     keys = {"chain": [chain], "metrics": ["throughput_mbps"]}
+    assert expand(small(**keys))[0][0].setup.channel.slots == 124
     with pytest.raises(CsiloopError, match="slots must be at least 124"):
-        small({"channel.slots": 123}, **keys)
+        small({"channel.slots": 123, "link.warm_up_ms": 100}, **keys)
     with pytest.raises(CsiloopError, match="warm_up_ms must be at least 100"):
         small({"channel.slots": 124, "link.warm_up_ms": 60}, **keys)
