@@ -84,7 +84,7 @@ class FeedbackLoop:
         report, ue_state = self.encode(estimates, sounding, state.ue, nacked if self.round_trip else None, run)
         decoded, gnb_state = self.decode(report, uplink, state.gnb, used, run)
         decoded = self.hold(self.on_panel(decoded, sounding), state.held, used)
-        whole_band = partial(self.upsample, decoded, uplink, sounding.uplink_noise_var, run=run)
+        whole_band = partial(self.upsample, decoded, uplink, sounding.uplink_noise_var, run=run.upsampler)
 
         knowledge = Knowledge(decoded, report.bits, used, whole_band)
         return knowledge, LoopState(predictor_state, ue_state, gnb_state, nacks, decoded, beamforming_state)
@@ -166,14 +166,12 @@ class FeedbackLoop:
         uplink: np.ndarray | None,
         uplink_noise_var: np.ndarray,
         interval: int = 0,
-        run: Callers = _PLAIN_CALLS,
+        run: Caller = call,
     ) -> np.ndarray | None:
         """At the gNB: one interval's whole band [user, rx, port, subcarrier], or None if precoders were reported."""
         values = decoded.values[:, interval]
         if self.upsampler is not None:
-            return run.upsampler(
-                self.upsampler.estimate, values, uplink, decoded.noise_var, uplink_noise_var, decoded.ssb
-            )
+            return run(self.upsampler.estimate, values, uplink, decoded.noise_var, uplink_noise_var, decoded.ssb)
         return None if self.reports_precoders else nearest_pilot(values, self.source.grid)
 
     def forward(self, pilots: Any, uplink: Any, noise_var: Any, uplink_noise_var: Any, training: bool) -> Any:

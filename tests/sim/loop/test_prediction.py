@@ -1,3 +1,6 @@
+import gc
+import weakref
+
 import numpy as np
 import pytest
 
@@ -208,3 +211,14 @@ def test_a_prediction_is_given_time_to_settle_before_throughput_is_scored(small,
         small({"channel.slots": 123, "link.warm_up_ms": 100}, **keys)
     with pytest.raises(CsiloopError, match="warm_up_ms must be at least 100"):
         small({"channel.slots": 124, "link.warm_up_ms": 60}, **keys)
+
+
+def test_a_blocks_results_are_freed_without_the_cycle_collector(small, loop_run):
+    study = loop_run(small(MOVING, chain=[{"predictor": "ar", "codec": "pca-ad", "upsampler": "linear"}]))
+    gc.disable()
+    try:
+        knowledge = weakref.ref(study.reports(range(0, 10, 5), use=USE)[0])
+        del study
+        assert knowledge() is None
+    finally:
+        gc.enable()
