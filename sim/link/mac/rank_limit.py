@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..phy.shannon import shannon_rate
+from ..settings import DMRS_PORTS
 from .scheduler import Forecast, schedule
 
 # Forecasts err, and a higher limit must not cost. So each further layer has to promise this share more in the cell.
@@ -20,6 +21,9 @@ _STICKINESS = 0.04
 _UNLEARNED_HURDLE = 0.06
 # With more than two users the forecast also rests on the reports' error, which is unknown until then.
 _UNLEARNED_SHARING_HURDLE = 0.2
+# Once the cell's users can fill all DM-RS ports, a further layer only shuts one of them out, and the forecast
+# underrates that loss. So it has to promise this much more again.
+_CROWDING_HURDLE = 0.25
 # What each limit promises is a mean over about this many reports.
 _REPORTS_AVERAGED = 4
 
@@ -61,5 +65,6 @@ def next_limit(
     promised = limit.promised + (promised - limit.promised) / min(limit.reports + 1, _REPORTS_AVERAGED)
     unlearned = _UNLEARNED_SHARING_HURDLE if reported.shape[1] > 2 else _UNLEARNED_HURDLE
     hurdles = _HURDLES[limits - 1] + learning * unlearned * limits
+    hurdles = hurdles + _CROWDING_HURDLE * ((limits - 1) * reported.shape[1] >= DMRS_PORTS)
     merit = promised - hurdles + _STICKINESS * (limits == limit.rank[:, None])
     return RankLimit(merit.argmax(axis=1) + 1, promised, 0 if learning else limit.reports + 1)
