@@ -48,7 +48,7 @@ class LinkSettings(Settings):
     """BLER and throughput: the time from a CSI-RS to the first slot that uses its report."""
     warm_up_ms: float | None = Field(None, ge=0, le=LONGEST_MS)
     """BLER and throughput: the time that is served but not scored, rounded up to whole report periods. Left out, none
-    for BLER, and for throughput 60 ms at the default timing, or 100 ms if the chain predicts. Drawn channels then
+    for BLER, and for throughput 60 ms at the default timing, or 100 ms if any chain predicts. Drawn channels then
     get the snapshots that this needs."""
     control_symbols: int = Field(2, ge=0, le=3)
     """BLER and throughput: symbols of each slot that carry control."""

@@ -173,7 +173,12 @@ def _resolve(
         if (checkpoint := methods.get(kind, {}).get("checkpoint")) and locate(checkpoint, scenario.folder).is_file():
             methods[kind] = methods[kind] | {"checkpoint": locate(checkpoint, scenario.folder)}
     metrics = tuple(dict.fromkeys(map(metric_name, settings.metrics or scenario.metrics or ()))) or None
-    return validate(Setup, cell | methods | {"scoring": scoring}), own_keys, metrics
+    shared = {"scoring": scoring, "beside_prediction": any(map(_predicts, document["chain"]))}
+    return validate(Setup, cell | methods | shared), own_keys, metrics
+
+
+def _predicts(chain: Document) -> bool:
+    return validate(Methods, {kind: chain[kind] for kind in KINDS if kind in chain}).predicts
 
 
 def _with_room_to_warm_up(setup: Setup, metrics: tuple[str, ...], misfits: Misfits) -> Setup:

@@ -34,7 +34,8 @@ class LinkScore(Score):
 
     @classmethod
     def of(cls, setup: Setup) -> Self:
-        timeline = Timeline.plan(setup, setup.link, cls.adaptive, setup.predicts)
+        waits = setup.predicts or (setup.beside_prediction and setup.link.warm_up_ms is None)
+        timeline = Timeline.plan(setup, setup.link, cls.adaptive, waits)
         return cls(timeline.reports, setup.link, timeline)
 
     @property

@@ -24,6 +24,8 @@ class Setup(LoopSettings, Cell):
 
     # The subbands of the truth, which a chain's own `feedback` does not change.
     scoring: FeedbackSettings = FeedbackSettings()
+    # Whether any chain beside it predicts. By default all then warm up as long, and are scored on the same slots.
+    beside_prediction: bool = False
 
     @property
     def scored_snapshots(self) -> range:

@@ -175,7 +175,7 @@ def test_subband_cqi_pays_where_users_take_turns():
 
 @pytest.mark.parametrize("codec", ["etype2", "perfect"])
 def test_a_higher_limit_on_rank_or_users_costs_no_more_than_2_per_cent(codec):
-    link = {"channels": (codec, 24, 54, 3, 4), "sinr_db": 20, "precoder": "slnr"}
+    link = {"channels": (codec, 24, 84, 3, 4), "sinr_db": 20, "precoder": "slnr", "warm_up_ms": None}
     one, two, four = (cell_bits(downlink(**link, rank=rank)) for rank in (1, 2, 4))
     assert two > (1.15 if codec == "perfect" else 0.98) * one and four > 0.98 * two
     assert four > 0.98 * cell_bits(downlink(**link, rank=4, users=1))

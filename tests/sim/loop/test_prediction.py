@@ -14,6 +14,7 @@ from csiloop.sim.loop.prediction import IntervalPrecoders, TimeOfUse, interval_t
 from csiloop.sim.loop.source import ReportSource
 from csiloop.sim.scenario.expansion import expand
 from csiloop.sim.scores import link_inputs
+from csiloop.sim.scores.downlink import Throughput
 
 USE = TimeOfUse(delay=4, slots=5)
 MOVING = {"channel.slots": 59, "channel.speed_kmh": 30, "feedback.scored_at": "use"}
@@ -205,8 +206,9 @@ def test_a_report_of_mixed_antennas_has_no_nmse_and_needs_the_links_rank(small):
 
 @pytest.mark.parametrize("chain", [{"predictor": "ar"}, {"codec": "entropy-track"}])
 def test_a_prediction_is_given_time_to_settle_before_throughput_is_scored(small, chain):
-    keys = {"chain": [chain], "metrics": ["throughput_mbps"]}
-    assert expand(small(**keys))[0][0].setup.channel.slots == 124
+    keys = {"chain": [{"codec": "etype2"}, chain], "metrics": ["throughput_mbps"]}
+    timelines = {Throughput.of(point.setup).timeline for point in expand(small(**keys))[0]}
+    assert [(timeline.warm_up, timeline.snapshots.max()) for timeline in timelines] == [(100, 123)]
     with pytest.raises(CsiloopError, match="slots must be at least 124"):
         small({"channel.slots": 123, "link.warm_up_ms": 100}, **keys)
     with pytest.raises(CsiloopError, match="warm_up_ms must be at least 100"):

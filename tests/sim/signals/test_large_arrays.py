@@ -83,7 +83,7 @@ def test_a_ue_with_sparse_pilots_takes_the_eigenvectors_of_what_lmmse_gives(dens
 
 def test_subbands_without_a_pilot_serve_every_chain_and_its_cqi():
     chains = [{"codec": "perfect-ev"}, {"codec": "perfect-ev", "predictor": "ar"}, {"upsampler": "lmmse"}]
-    keys = {"channel": CHANNEL | {"slots": 44}, "gnb": {"rows": 1, "columns": 4}, "csi_rs": {"density": "1/8"}}
+    keys = {"channel": CHANNEL | {"users": 16}, "gnb": {"rows": 1, "columns": 4}, "csi_rs": {"density": "1/8"}}
     keys |= {"carrier": {"resource_blocks": 24}, "feedback": {"reports": 1}, "metrics": ["sgcs", "throughput_mbps"]}
     table = run(load_scenario(keys | {"chain": chains})).query("group == 'all'")
     for metric, tolerance in (("sgcs", 0.03), ("throughput_mbps", 0.15)):
