@@ -3,12 +3,13 @@
 import inspect
 import sys
 from dataclasses import asdict
+from numbers import Integral
 from typing import Any, Self
 
 import keras
 import numpy as np
 
-from .arrays import Array
+from .arrays import Array, to_numpy
 from .errors import CsiloopError
 from .geometry import Panel
 from .grid import PilotGrid
@@ -51,6 +52,19 @@ class Component(keras.layers.Layer):
         for name, value in attributes.items():
             setattr(layer, name, value)
         return layer
+
+    def whole_number(self, name: str, value: Any, least: int = 1) -> int:
+        """The value of the option `name`, which is refused unless it is a whole number of at least `least`."""
+        if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+            raise CsiloopError(f"{type(self).__name__} takes {name} as a whole number from {least} up, not {value!r}")
+        return int(value)
+
+    def checked_noise_var(self, noise_var: Array, batch: Array, item: str) -> np.ndarray:
+        """The variances as floats: one number, or one for each `item` of the `batch`."""
+        variances = to_numpy(noise_var).astype(float)
+        if variances.shape not in ((), np.shape(batch)[:1]) or not (np.isfinite(variances) & (variances >= 0)).all():
+            raise CsiloopError(f"noise_var is finite and at least 0: one number, or one for each {item}")
+        return variances
 
     def check_shape(self, name: str, x: Array, **axes: int | None) -> None:
         """Refuses the input `x` unless it has the named axes, with the sizes that are given."""

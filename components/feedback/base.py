@@ -94,7 +94,7 @@ class Codec(Component):
         `noise_var` is the variance of the noise in each entry of the report: a number, or [batch].
         """
         self._check_state(state)
-        self._check_noise_var(noise_var, report)
+        self.checked_noise_var(noise_var, report, "report")
         return self.encode(report), None
 
     def decode_step(self, bits: Array, state: Any = None, uplink: Array | None = None) -> tuple[np.ndarray, Any]:
@@ -178,11 +178,6 @@ class Codec(Component):
             raise CsiloopError(
                 f"{type(self).__name__} takes None or the state from its last step, not a {type(state).__name__}"
             )
-
-    def _check_noise_var(self, noise_var: Array, report: Array) -> None:
-        variances = to_numpy(noise_var).astype(float)
-        if variances.shape not in ((), np.shape(report)[:1]) or not (np.isfinite(variances) & (variances >= 0)).all():
-            raise CsiloopError("noise_var is finite and at least 0: one number, or one for each report")
 
 
 class ChannelCodec(Codec):

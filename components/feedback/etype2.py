@@ -4,6 +4,7 @@ import numpy as np
 
 from ..core import flops
 from ..core.geometry import Panel
+from .nr.beams import check_choice
 from .nr.coefficients import CoefficientFormat
 from .nr.etype2_report import MAX_CQI_SUBBANDS, Combination, EType2Format, check_combination, check_subbands
 from .nr.etype2_search import EType2Search
@@ -59,13 +60,27 @@ class EType2(DelayCompression):
     ) -> None:
         if combination is None:
             combination = 4 if panel.ports > 4 else 2
-        split = default_split(frequencies) if precoders_per_subband is None else precoders_per_subband
-        check_combination("etype2", COMBINATIONS, panel, combination, rank, split)
-        check_subbands("etype2", frequencies)
-        super().__init__(panel, EType2Format(panel, frequencies, rank, COMBINATIONS[combination], split, intervals=1))
+        layout, split = checked_format(
+            "etype2", COMBINATIONS, panel, frequencies, rank, combination, precoders_per_subband
+        )
+        super().__init__(panel, layout)
         self.combination, self.precoders_per_subband = combination, split
 
 
-def default_split(frequencies: int) -> int:
-    """The smallest R that NR allows for this N3."""
-    return 1 if frequencies <= MAX_CQI_SUBBANDS else 2
+def checked_format(
+    name: str,
+    table: dict[int, Combination],
+    panel: Panel,
+    frequencies: int,
+    rank: int,
+    combination: int,
+    split: int | None,
+    intervals: int = 1,
+) -> tuple[EType2Format, int]:
+    """The format of a release's report, and its R. Left out, R is the smallest that NR allows for this N3."""
+    if split is None:
+        split = 1 if frequencies <= MAX_CQI_SUBBANDS else 2
+    check_combination(name, table, panel, combination, rank, split)
+    check_subbands(name, frequencies)
+    check_choice(name, "intervals", intervals, (1, 2, 4, 8))
+    return EType2Format(panel, frequencies, rank, table[combination], split, intervals), split

@@ -1,9 +1,8 @@
 """The enhanced Type II codebook for predicted PMI of Release 18, which Release 19 takes to 128 ports."""
 
 from ..core.geometry import Panel
-from .etype2 import DelayCompression, default_split
-from .nr.beams import check_choice
-from .nr.etype2_report import Combination, EType2Format, check_combination, check_subbands
+from .etype2 import DelayCompression, checked_format
+from .nr.etype2_report import Combination
 
 # Table 5.2.2.2.10-1. The numbering is not that of Release 16.
 COMBINATIONS = {
@@ -38,9 +37,8 @@ class EType2Doppler(DelayCompression):
     ) -> None:
         if combination is None:
             combination = 5 if panel.ports > 4 else 2
-        split = default_split(frequencies) if precoders_per_subband is None else precoders_per_subband
-        check_combination("etype2-doppler", COMBINATIONS, panel, combination, rank, split)
-        check_subbands("etype2-doppler", frequencies)
-        check_choice("etype2-doppler", "intervals", intervals, (1, 2, 4, 8))
-        super().__init__(panel, EType2Format(panel, frequencies, rank, COMBINATIONS[combination], split, intervals))
+        layout, split = checked_format(
+            "etype2-doppler", COMBINATIONS, panel, frequencies, rank, combination, precoders_per_subband, intervals
+        )
+        super().__init__(panel, layout)
         self.combination, self.intervals, self.precoders_per_subband = combination, intervals, split

@@ -102,7 +102,7 @@ class PCA(Codec):
         self, report: Array, state: SharedBasis | None = None, noise_var: Array = 0.0
     ) -> tuple[np.ndarray, SharedBasis | None]:
         self._check_state(state, SharedBasis)
-        self._check_noise_var(noise_var, report)
+        self.checked_noise_var(noise_var, report, "report")
         bits = self.encode_update(report, state.full_bits) if state and state.updates_left else self.encode(report)
         return bits, self._next_state(bits, state)
 

@@ -1,6 +1,6 @@
 """The contract of a channel predictor."""
 
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, NamedTuple
 
 import keras
@@ -75,9 +75,7 @@ class Predictor(Component):
         `noise_var` is the variance of the noise in each entry of the estimate: a number, or [batch].
         """
         estimate = self._checked_estimate(estimate)
-        variances = to_numpy(noise_var).astype(float)
-        if variances.shape not in ((), (len(estimate),)) or not (np.isfinite(variances) & (variances >= 0)).all():
-            raise CsiloopError("noise_var is finite and at least 0: one number, or one for each estimate")
+        variances = self.checked_noise_var(noise_var, estimate, "estimate")
         state = self._remember(estimate, np.broadcast_to(variances, len(estimate)), state)
         if len(estimate):
             state = self.fit(state)
@@ -119,12 +117,6 @@ class Predictor(Component):
         sizes = estimate.shape[1] * self.panel.polarizations, len(self._beam_matrix), self.frequencies
         turning = (flops.UNIT_NORM + 2 * flops.PRODUCT) * self.window * estimate[0].size
         return alignment_flops(*sizes, _MATCHED_AGES) + realignment_flops(*sizes, self.window) + turning
-
-    def whole_number(self, name: str, value: Any, least: int = 1) -> int:
-        """The value of the option `name`, which is refused unless it is a whole number of at least `least`."""
-        if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-            raise CsiloopError(f"{type(self).__name__} takes {name} as a whole number from {least} up, not {value!r}")
-        return int(value)
 
     @property
     def _axes(self) -> dict[str, int | None]:

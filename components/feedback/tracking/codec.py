@@ -1,7 +1,6 @@
 """`entropy-track` as a Keras layer."""
 
 from collections.abc import Callable
-from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -56,15 +55,13 @@ class EntropyTrack(ChannelCodec):
         paths: int = 16,
     ) -> None:
         super().__init__(panel, frequencies, rx_antennas)
-        for name, value, least in (("bits", bits, LEAST_BITS), ("paths", paths, 1), ("rank", rank, 1)):
-            is_whole = isinstance(value, Integral) and not isinstance(value, bool)
-            if not (is_whole and value >= least) and (name, value) != ("rank", None):  # type: ignore[operator]
-                raise CsiloopError(f"EntropyTrack takes {name} as a whole number from {least} up, not {value!r}")
+        bits, paths = self.whole_number("bits", bits, LEAST_BITS), self.whole_number("paths", paths)
+        rank = None if rank is None else self.whole_number("rank", rank)
         if rank is not None and rank > rx_antennas:
             raise CsiloopError(f"EntropyTrack takes a rank of at most the UE's {rx_antennas} antennas, not {rank}")
         if frequencies > MOST_PILOTS:
             raise CsiloopError(f"EntropyTrack takes at most {MOST_PILOTS:,} pilots, not {frequencies:,}")
-        self.bits, self.paths, self.rank = int(bits), int(paths), rank and int(rank)
+        self.bits, self.paths, self.rank = bits, paths, rank
         self.predictor = Doppler(panel, frequencies, ahead, rx_antennas)
         self.ahead = self.predictor.ahead
         self._rows = self.rank or rx_antennas
@@ -150,7 +147,7 @@ class EntropyTrack(ChannelCodec):
         """What `keep` takes from each user's report, and the next state."""
         report = self._checked_report(report)
         self._check_state(state, UeState)
-        self._check_noise_var(noise_var, report)
+        self.checked_noise_var(noise_var, report, "report")
         track = self._own_copy(state and state.track, len(report))
         channels, history = self.predictor.step(report, state and state.predictor, noise_var)
         shape = (len(report), self.frequencies, self._mixes, self.rx_antennas)
