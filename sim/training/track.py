@@ -1,6 +1,6 @@
 """Trains the weights of `entropy-track`, which unlike other methods learns from runs of reports.
 
-    python -m csiloop.sim.training.track weights.npz
+    python -m csiloop.sim.training.track --out weights.npz
 
 Each round runs the encoder with the present weights on drawn users, and fits the weights to what it chose.
 """
@@ -13,12 +13,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from csiloop.components import Panel, make_predictor
+from csiloop.components import CsiloopError, Panel, make_predictor
 from csiloop.components.core.arrays import phasor, rms
 from csiloop.components.core.checkpoint import Checkpoint
 
 from ..channels.settings import Deployment
 from ..channels.source import open_channels
+from ..core.files import atomic_path, claim_output, require_free
 from ..core.runtime import load_keras
 from ..core.seeding import stream
 
@@ -141,19 +142,28 @@ def _joined(parts: list[Rows]) -> Rows:
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
+def write_rounds(out: Path, users: int, reports: int, rounds: int, seed: int) -> None:
+    """Trains, and after each round leaves the weights so far in `out`, which must not exist yet."""
+    with claim_output(out) as work:
+        require_free([out], work)
+        drawn = list(draw_users(users, reports, seed))
+        for number, (weights, losses) in enumerate(train(drawn, rounds, seed), 1):
+            print(f"round {number}: " + ", ".join(f"{loss:.3f}" for loss in losses), flush=True)
+            record = {"users": users, "reports": reports, "seed": seed, "rounds": number}
+            record["cpu_s"] = round(time.process_time())
+            with atomic_path(out, work) as partial, open(partial, "wb") as file:
+                Checkpoint("entropy-track", {}, {}, record, weights.arrays()).write(file)
+
+
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("out", type=Path, help="the checkpoint to write")
+    parser.add_argument("--out", type=Path, required=True, help="the checkpoint to write")
     for name, default in (("users", 800), ("reports", REPORTS), ("rounds", 30), ("seed", 1)):
         parser.add_argument(f"--{name}", type=int, default=default)
-    options = parser.parse_args(arguments)
-    users = list(draw_users(options.users, options.reports, options.seed))
-    for number, (weights, losses) in enumerate(train(users, options.rounds, options.seed), 1):
-        print(f"round {number}: " + ", ".join(f"{loss:.3f}" for loss in losses), flush=True)
-        record = {name: getattr(options, name) for name in ("users", "reports", "seed")}
-        record |= {"rounds": number, "cpu_s": round(time.process_time())}
-        with open(options.out, "wb") as file:
-            Checkpoint("entropy-track", {}, {}, record, weights.arrays()).write(file)
+    try:
+        write_rounds(**vars(parser.parse_args(arguments)))
+    except (CsiloopError, OSError) as error:
+        raise SystemExit(str(error)) from error
 
 
 if __name__ == "__main__":

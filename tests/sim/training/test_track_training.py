@@ -18,12 +18,20 @@ def test_the_command_lowers_its_losses_and_writes_weights_of_the_shipped_shapes(
     monkeypatch.setattr(track, "SYSTEMS", ((1, small | {"ue": {"antennas": 2}}),))
     for name, value in {"_USERS_PER_ROUND": 4, "_STEPS": ((30, 64), (30, 64)), "_BITS": (60, 61)}.items():
         monkeypatch.setattr(track, name, value)
-    track.main([str(tmp_path / "weights.npz"), "--users", "4", "--reports", "5", "--rounds", "2"])
+    track.main(["--out", str(tmp_path / "weights.npz"), "--users", "4", "--reports", "5", "--rounds", "2"])
     written = read_checkpoint(tmp_path / "weights.npz")
     assert [x.shape for x in written.weights] == [x.shape for x in shipped_weights().arrays()]
     assert written.training["rounds"] == 2
     first, last = (float(line.split()[-1]) for line in capsys.readouterr().out.splitlines())
     assert last < first
+    assert [path.name for path in tmp_path.iterdir()] == ["weights.npz"]
+
+
+def test_the_command_leaves_a_file_that_is_in_its_way(tmp_path):
+    (tmp_path / "mine.npz").write_text("mine")
+    with pytest.raises(SystemExit, match="overwrites nothing"):
+        track.main(["--out", str(tmp_path / "mine.npz"), "--users", "0", "--rounds", "0"])
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
 
 
 def test_the_rows_hold_the_very_innovations_that_the_encoder_aimed_at():
