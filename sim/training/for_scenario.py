@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, cast
 
 from csiloop.components import CODECS, UPSAMPLERS, CsiloopError
+from csiloop.components.core.checkpoint import read_checkpoint
 from csiloop.components.factory import import_path, method_name
 
 from ..core.documents import Document, read_toml, with_key
@@ -24,7 +25,6 @@ from .users import file_split
 # What a shipped recipe says about its network and its optimiser, as opposed to its data.
 _NETWORK_AND_OPTIMISER = (
     "options",
-    "steps",
     "batch",
     "repeats",
     "learning_rate",
@@ -152,7 +152,9 @@ def _shipped_settings(method: str) -> Document:
         document = read_toml(recipe_path(name))
         if document["method"] == method.lower():
             document = document.get("system", [{}])[0] | document
-            return {key: document[key] for key in _NETWORK_AND_OPTIMISER if key in document}
+            # A recipe with a time budget names far more steps than it takes.
+            steps = read_checkpoint(name, with_weights=False).training["steps"]
+            return {key: document[key] for key in _NETWORK_AND_OPTIMISER if key in document} | {"steps": steps}
     return {}
 
 

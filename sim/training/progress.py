@@ -14,13 +14,15 @@ from ..core.files import atomic_path
 
 @dataclass
 class Progress:
-    """`losses` has each step's loss, and `validations` a (step, loss) pair for each validation.
+    """`losses` has each step's loss, `validations` a (step, loss) pair for each validation, and `validation_cpu_s`
+    the CPU time until each.
 
     `best_weights` are those of `best_step`, or the first weights while it is None.
     """
 
     losses: list[float] = field(default_factory=list)
     validations: list[tuple[int, float]] = field(default_factory=list)
+    validation_cpu_s: list[float] = field(default_factory=list)
     best_step: int | None = None
     wall_s: float = 0
     cpu_s: float = 0

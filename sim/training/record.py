@@ -55,6 +55,10 @@ def _checkpoint(trainer: Trainer, part: TrainedPart, systems: list[dict[str, Any
         "parameters": int(network.count_params()),
         "validation_loss": progress.best_loss,
         "validations": {str(step): round(loss, 6) for step, loss in progress.validations if math.isfinite(loss)},
+        "validation_cpu_s": {
+            str(step): round(cpu_s, 1)
+            for (step, _), cpu_s in zip(progress.validations, progress.validation_cpu_s, strict=True)
+        },
         "systems": systems,
         "files": list({file["fingerprint"]: file for file in seen_files}.values()),
         "backend": keras.backend.backend(),

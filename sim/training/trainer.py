@@ -165,6 +165,7 @@ class Trainer:
         if loss < progress.best_loss and (progress.step or all(part.start for part in self.parts)):
             progress.best_step, progress.best_weights = progress.step, self._weights()
         progress.validations.append((progress.step, loss))
+        progress.validation_cpu_s.append(progress.cpu_s)
 
     def _reason_to_stop(self, budget_used: float) -> str | None:
         losses = np.nan_to_num([loss for step, loss in self.progress.validations if step], nan=np.inf)

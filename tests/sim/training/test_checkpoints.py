@@ -27,8 +27,9 @@ def test_a_shipped_checkpoint_comes_from_its_recipe_and_loads_for_its_system(nam
     checkpoint, recipe = read_checkpoint(name), load_recipe(name)
     assert json.loads((SHIPPED / f"{name}.json").read_text()) == checkpoint.record
     assert load_recipe(checkpoint.training["recipe"]) == recipe
-    # Only these remake the same weights on any machine.
-    assert recipe.minutes is recipe.cpu_minutes is None
+    # Wall time depends on what else the machine was doing, so a recipe could not be repeated from it.
+    assert recipe.minutes is None
+    assert recipe.cpu_minutes is None or checkpoint.training["cpu_s"] >= 60 * recipe.cpu_minutes
     assert recipe.start_from in (None, *NAMES)
     assert checkpoint.training["files"] == []
 

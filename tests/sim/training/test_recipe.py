@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 
 from csiloop.components import CsiloopError, Panel, make_codec
+from csiloop.components.core.checkpoint import read_checkpoint
 from csiloop.sim.signals.settings import System
 from csiloop.sim.training.for_scenario import recipe_for_scenario
 from csiloop.sim.training.recipe import Recipe, load_recipe
@@ -77,6 +78,11 @@ def test_the_shipped_size_is_taken_unless_the_system_is_too_small_for_it():
     with pytest.raises(CsiloopError, match="train one with: csiloop train evcsinet"):
         make_codec("evcsinet", Panel(1, 2, 2), 13)
     assert recipe_for_scenario("evcsinet", small, {}).recipe.options == {}
+
+
+def test_a_scenario_gets_the_steps_that_the_shipped_training_took_and_not_its_time_budget():
+    recipe = recipe_for_scenario("evcsinet", {"chain": [{"codec": "evcsinet"}]}, {}).recipe
+    assert (recipe.steps, recipe.cpu_minutes) == (read_checkpoint("evcsinet").training["steps"], None)
 
 
 def test_the_manual_lists_every_key():

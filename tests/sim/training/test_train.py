@@ -81,6 +81,10 @@ def test_a_killed_training_goes_on_to_the_same_weights(recipe, variant, tmp_path
     assert steps[20] == (16 if variant else 19)
     assert resumed.training["validations"] == whole.training["validations"]
     np.testing.assert_equal(resumed.weights, whole.weights)
+    times_s = resumed.training["validation_cpu_s"]
+    assert times_s.keys() == whole.training["validations"].keys()
+    assert sorted(times_s.values()) == list(times_s.values())
+    assert 0 < times_s["30"] <= resumed.training["cpu_s"]
 
 
 def test_early_stopping_keeps_the_best_weights(recipe, tmp_path):
