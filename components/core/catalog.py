@@ -24,6 +24,7 @@ class Method:
     needs_uplink: bool = False
     limits: Mapping[str, int] = field(default_factory=dict)
     predicts: bool = False
+    selects_ports: bool = False
 
 
 _PCA_LIMITS = {"components": 1024, "basis_period": 10_000}
@@ -35,7 +36,7 @@ _ISTA_LIMITS = _WINDOW_LIMITS | {"phases": 100, "width": 256}
 _MOST_LAYERS = 32
 # The furthest that a predictor looks, in report periods.
 MOST_AHEAD = 1000
-# The numbers of ports that `fetype2` can select from.
+# The numbers of ports that a gNB can form for one user.
 SELECTION_PORTS = (4, 8, 12, 16, 24, 32, 48, 64)
 
 CODECS: dict[str, Method] = {
@@ -73,7 +74,8 @@ CODECS: dict[str, Method] = {
     "etype2-doppler": Method(
         "etype2_doppler:EType2Doppler", ("combination", "intervals", "precoders_per_subband"), "precoders"
     ),
-    "fetype2": Method("fetype2:FeType2", ("combination", "delay_window", "ports"), "precoders"),
+    "fetype2": Method("fetype2:FeType2", ("combination", "delay_window", "ports"), "precoders", selects_ports=True),
+    "port-pvq": Method("port_pvq:PortPVQ", ("bits", "ports"), "precoders", limits={"bits": 4096}, selects_ports=True),
     "entropy-ad": Method("entropy.codecs:EntropyAD", ("bits", "paths"), learned=True, limits=_ENTROPY_LIMITS),
     "entropy-ev": Method(
         "entropy.codecs:EntropyEV", ("bits", "paths"), "precoders", learned=True, limits=_ENTROPY_LIMITS

@@ -29,6 +29,17 @@ COMBINATIONS = {
 BARRED = {4: (1, 6), 8: (), 12: (1, 6), 16: (), 24: (), 32: (7, 8), 48: (8,), 64: (8,)}
 
 
+def port_panel(codec: str, panel: Panel, ports: int | None) -> Panel:
+    """The panel that stands for so many beamformed `ports`, or for as many as `panel` has."""
+    if ports is not None and panel.polarizations == 2:
+        check_choice(codec, "ports", ports, SELECTION_PORTS)
+        panel = panel if ports == panel.ports else Panel(1, ports // 2, 2)
+    if panel.polarizations != 2 or panel.ports not in SELECTION_PORTS:
+        sizes = ", ".join(map(str, SELECTION_PORTS))
+        raise CsiloopError(f"{codec} needs two polarizations and {sizes} ports, not a {panel} panel")
+    return panel
+
+
 class FeType2(DelayCompression):
     """A few coefficients on ports that the gNB has precoded with a beam and a delay each (TS 38.214 5.2.2.2.7).
 
@@ -48,13 +59,8 @@ class FeType2(DelayCompression):
         delay_window: int = 2,
         ports: int | None = None,
     ) -> None:
-        if ports is not None and panel.polarizations == 2:
-            check_choice("fetype2", "ports", ports, SELECTION_PORTS)
-            panel = panel if ports == panel.ports else Panel(1, ports // 2, 2)
+        panel = port_panel("fetype2", panel, ports)
         ports = panel.ports
-        if panel.polarizations != 2 or ports not in SELECTION_PORTS:
-            sizes = ", ".join(map(str, SELECTION_PORTS))
-            raise CsiloopError(f"fetype2 needs two polarizations and {sizes} ports, not a {panel} panel")
         allowed = [number for number in COMBINATIONS if number not in BARRED[ports]]
         check_choice("fetype2", "combination", combination, allowed, f"on {ports} ports")
         ranks = (1, 2) if (ports, combination) == (4, 5) else (1, 2, 3, 4)

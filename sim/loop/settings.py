@@ -122,14 +122,14 @@ class MethodSettings(Settings):
 
     def beamformed_ports(self, panel: Panel) -> int | None:
         """How many ports the gNB forms for each user, if this is a codec that selects ports."""
-        if not (self.label.lower() == "fetype2" or getattr(self.name, "selects_ports", False)):
+        if not getattr(built_in("codec", self.name) or self.name, "selects_ports", False):
             return None
         if self.is_ready:
             return self.name.panel.ports
         usual = max(count for count in SELECTION_PORTS if count <= min(max(panel.ports, 4), _USUAL_PORTS))
         ports = self.options.get("ports", usual)
         if not (isinstance(ports, int) and ports in SELECTION_PORTS):
-            raise CsiloopError(f"fetype2 takes ports of {', '.join(map(str, SELECTION_PORTS))}, not {ports!r}")
+            raise CsiloopError(f"{self.label} takes ports of {', '.join(map(str, SELECTION_PORTS))}, not {ports!r}")
         return ports
 
     def __eq__(self, other: object) -> bool:
@@ -181,11 +181,11 @@ class LoopSettings(Methods, FeedbackSystem):
 def refuse_port_selection(system: System, predictor: MethodSettings | None) -> None:
     """Raises an error if ports cannot be formed in this system, or for a UE with this predictor."""
     if predictor:
-        raise CsiloopError("fetype2 takes no predictor, since the gNB forms new ports for every report")
+        raise CsiloopError("port selection takes no predictor, since the gNB forms new ports for every report")
     if system.file_refusal("channel", upsamples=True):
-        raise CsiloopError("fetype2 needs a channel file with the whole band, to beamform its CSI-RS")
+        raise CsiloopError("port selection needs a channel file with the whole band, to beamform its CSI-RS")
     if not system.grid.uplink:
-        raise CsiloopError("fetype2 needs the uplink, from which the gNB forms its ports")
+        raise CsiloopError("port selection needs the uplink, from which the gNB forms its ports")
 
 
 def without_uplink(settings: System) -> System:

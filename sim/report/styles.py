@@ -23,6 +23,7 @@ LOOKS = {
     "etype2": ("#E69F00", "s"),
     "etype2-doppler": ("#D55E00", "D"),
     "fetype2": ("#8C510A", "P"),
+    "port-pvq": ("#117733", "X"),
     "pca-ev": ("#56B4E9", "<"),
     "pca-ad": ("#44AA99", ">"),
     "evcsinet": ("#CC79A7", "X"),

@@ -215,9 +215,9 @@ def _check(point: ChainPoint) -> None:
             raise unknown_name(kind, method.name, CATALOGS[kind])
     if setup.beamformed_ports:
         if not setup.srs.enabled:
-            raise no_uplink("fetype2", setup)
+            raise no_uplink("port selection", setup)
         if setup.link.precoder == "random":
-            raise CsiloopError('fetype2\'s UE sees only its own ports, so it has no CQI for link.precoder = "random"')
+            raise CsiloopError('a UE on beamformed ports has no CQI for link.precoder = "random"')
         refuse_port_selection(setup, setup.predictor)
     for checkpoint in setup.checkpoints:
         read_checkpoint(checkpoint, with_weights=False)

@@ -139,6 +139,7 @@ def test_catalogue_tells_the_truth(case):
     entry, codec = CODECS[case.name], case.codec
     assert (entry.reports, entry.needs_uplink) == (codec.reports, codec.needs_uplink)
     assert entry.learned == isinstance(codec, Learned)
+    assert entry.selects_ports == getattr(codec, "selects_ports", False)
     assert set(entry.options) == set(list(inspect.signature(type(codec)).parameters)[3:])
 
 

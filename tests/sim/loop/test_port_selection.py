@@ -93,7 +93,9 @@ def test_a_path_that_the_newest_srs_missed_is_remembered():
         assert power(pilots.mean(axis=-1)).sum(axis=(1, 2)) / 32 == pytest.approx(share, abs=0.1)
 
 
-@pytest.mark.parametrize("options", [{}, {"combination": 5}, {"combination": 6, "delay_window": 4}, {"ports": 16}])
+@pytest.mark.parametrize(
+    "options", [{}, {"combination": 5}, {"combination": 6, "delay_window": 4}, {"ports": 16}, {"name": "port-pvq"}]
+)
 @pytest.mark.parametrize(("density", "offset_s"), [(1, 250e-9), (0.25, -250e-9)])
 def test_a_few_paths_are_reported_whole_whatever_the_timing_offset(options, density, offset_s):
     # Two paths share a beam, and the last lies past the alias limit of density 1/4.
