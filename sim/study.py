@@ -17,7 +17,7 @@ from .runner.cluster import dask_client, measure_on
 from .runner.csv_tables import to_csv
 from .runner.folder import RunFolder, claim
 from .runner.identity import StudyIdentity
-from .runner.plan import Plan
+from .runner.plan import Plan, joined
 from .runner.results import Results, library_versions, parse_table, read_results
 from .runner.tables import Tables
 from .runner.totals import Totals
@@ -96,7 +96,7 @@ def _measure(plan: Plan, folder: RunFolder | None, workers: int | None, schedule
         if workers or scheduler:
             fresh = measure_on(stack.enter_context(dask_client(workers, scheduler)), plan, missing, totals.done)
         else:
-            fresh = (plan.measure(block, totals.done, lambda: bar.advance(task)) for block in missing)
+            fresh = (joined(plan.measure(part, totals.done) for part in plan.by_chain(block)) for block in missing)
         completed, last_told = 0, time.monotonic()
         for index, block in enumerate(plan.blocks):
             measured = folder.load_block(index) if folder and index in saved else next(fresh)
@@ -108,6 +108,7 @@ def _measure(plan: Plan, folder: RunFolder | None, workers: int | None, schedule
             if bar.disable and folder and time.monotonic() - last_told > _SECONDS_BETWEEN_LOG_LINES:
                 _log.warning(f"{index + 1} of {len(plan.blocks)} blocks are done.")
                 last_told = time.monotonic()
+    plan.close_block()
     return totals
 
 

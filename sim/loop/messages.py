@@ -121,7 +121,6 @@ class Knowledge:
         return self.decoded if self.channel is None else self.channel
 
     def csi_in(self, interval: int) -> np.ndarray:
-        """`csi` for any interval. It is kept only where `channel` has been asked for."""
-        is_kept = "channel" in vars(self) and interval == self.intervals // 2
-        channel = self.channel if is_kept else self.whole_band(interval)
+        """`csi` for any interval. Only the middle one is kept."""
+        channel = self.channel if interval == self.intervals // 2 else self.whole_band(interval)
         return self.report.values[:, interval] if channel is None else channel

@@ -1,9 +1,9 @@
 """Runs a feedback loop over time on a block of users, and shares results among the chains on that block."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -12,41 +12,53 @@ from csiloop.components import CsiloopError
 from ..channels.base import Channels
 from ..core.settings import part_of
 from ..signals.settings import System
-from ..signals.sounding import Sounding, sound
+from ..signals.sounding import Sounding
 from .building import build_loop
+from .cache import BlockCache, Series, Soundings, Steps, remembered
 from .feedback_loop import Callers, FeedbackLoop
 from .layers import LayerCache
 from .lost_reports import draw_arrivals
 from .messages import Decoded, Knowledge, LoopState
-from .prediction import AT_ONCE, TimeOfUse
+from .prediction import AT_ONCE, IntervalPrecoders, TimeOfUse
 from .settings import LoopSettings, without_uplink
+from .source import ReportSource
 
 T = TypeVar("T")
 
-
-class BlockCache:
-    """The results for one block of users. Arrays from it are shared: do not write into them.
-
-    To bound memory, each level keeps only the results of its latest owner. Chains that share work should run in a row.
-    """
-
-    def __init__(self) -> None:
-        self._levels: dict[str, tuple[Hashable, dict[Hashable, Any]]] = {}
-
-    def level(self, name: str, owner: Hashable = None) -> dict[Hashable, Any]:
-        if name not in self._levels or self._levels[name][0] != owner:
-            self._levels[name] = (owner, {})
-        return self._levels[name][1]
+MOST_LAYERS = 4
+# A codec without memory takes all reports in one batch, if the UE's estimates have at most this many entries.
+_BATCH_ENTRIES = 2**22
 
 
-def cache_owners(settings: LoopSettings) -> tuple[Hashable, Hashable, Hashable]:
-    """What decides a chain's soundings, its decoded reports, and all that the gNB knows."""
-    system = part_of(settings, System)
-    return system, (system, settings.feedback, settings.predictor, settings.codec), part_of(settings, LoopSettings)
+class CacheOwners(NamedTuple):
+    """What decides a chain's results at each level of the cache. Jobs run in this order, to share the most."""
+
+    ue: Hashable
+    predictor: Hashable
+    system: Hashable
+    codec: Hashable
+    chain: Hashable
+
+
+def cache_owners(settings: LoopSettings) -> CacheOwners:
+    system, ue = part_of(settings, System), without_uplink(settings)
+    codec = system, settings.feedback, settings.predictor, settings.codec
+    return CacheOwners(ue, (ue, settings.predictor), system, codec, part_of(settings, LoopSettings))
+
+
+class PerReportArray(NamedTuple):
+    """`function(run, index, *settings)` of every report, stacked along `axis`."""
+
+    function: Callable[..., np.ndarray]
+    settings: tuple[Hashable, ...]
+    axis: int = 1
 
 
 class LoopRun:
-    """One chain on one block of users: what a score is given. `rank` is that of its reports unless another is asked."""
+    """One chain on one block of users: what a score is given. `rank` is that of its reports unless another is asked.
+
+    Only one report's whole band is held at a time. So whatever reads the same reports should read them side by side.
+    """
 
     def __init__(
         self,
@@ -67,80 +79,104 @@ class LoopRun:
         )
         self.channels, self.genie, self._rank, self.loop = channels, settings.genie, rank, self._build(rank)
         self.system = _with_impairments(part_of(settings, System), self.loop.has_memory)
-        self._of_block = cache.level("block")
-        levels = map(cache.level, ("system", "codec", "chain"), cache_owners(settings))
-        self._of_system, self._of_codec, self._of_chain = levels
+        self._ue_system, self._of_block = without_uplink(self.system), cache.level("block")
+        levels = map(cache.level, CacheOwners._fields, cache_owners(settings))
+        _, self._of_predictor, self._of_system, self._of_codec, self._of_chain = levels
+        self._soundings = remembered(self._of_system, self.system, Soundings, channels, self.system)
 
     def sounding(self, snapshot: int) -> Sounding:
-        key = snapshot, self.system.csi_rs.impairments
-        return _remembered(self._of_system, key, sound, self.channels, self.system, snapshot)
+        return self._soundings.at(snapshot)
 
     def truth(self, snapshot: int) -> np.ndarray:
-        """The downlink [user, rx, port, subcarrier]. It is large, so it is kept only at snapshots that were sounded."""
-        sounded = self._of_system.get((snapshot, self.system.csi_rs.impairments))
-        return (sounded or sound(self.channels, self.system, snapshot)).truth
+        """The downlink [user, rx, port, subcarrier]."""
+        return self._soundings.truth(snapshot)
 
     def loop_for(self, use: TimeOfUse, rank: int | None = None) -> FeedbackLoop:
         """The chain's loop for reports with this time of use."""
         rank = rank or self._rank
-        return _remembered(self._of_chain, (rank, use), partial(self._build, rank, use=use))
+        return remembered(self._of_chain, (rank, use), partial(self._build, rank, use=use))
 
-    def reports(self, snapshots: range, rank: int | None = None, use: TimeOfUse = AT_ONCE) -> list[Knowledge]:
+    def reports(self, snapshots: range, rank: int | None = None, use: TimeOfUse = AT_ONCE) -> Sequence[Knowledge]:
         """What the gNB knows after each report, when the users report at these snapshots and no others."""
-        if self.genie:
-            return [_genie(self.sounding(snapshot).truth) for snapshot in snapshots]
-        loop = self.loop_for(use, rank)
-        return _remembered(self._of_chain, (loop, snapshots), self._step_through, loop, snapshots)
+        return self._steps(LoopRun._report, self.loop_for(use, rank), snapshots)
 
-    def estimates(self, snapshots: range, use: TimeOfUse = AT_ONCE) -> list[np.ndarray]:
+    def estimates(self, snapshots: range, use: TimeOfUse = AT_ONCE) -> Sequence[np.ndarray]:
         """What the UE gives its codec at each of those reports, [user, time, rx, port, pilot]."""
-        return _remembered(self._of_chain, (snapshots, use), self._predicted, self.loop_for(use), snapshots)
+        return self._steps(LoopRun._estimate, self.loop_for(use), snapshots)
+
+    def stacked(self, reports: int, *arrays: PerReportArray) -> list[np.ndarray]:
+        """These arrays over so many reports. Each is computed once for this chain, and all in the same pass."""
+        missing: dict[PerReportArray, Any] = {array: None for array in arrays if array not in self._of_chain}
+        for index in range(reports):
+            for array in missing:
+                part, axis = array.function(self, index, *array.settings), array.axis
+                if index == 0:
+                    missing[array] = np.empty((*part.shape[:axis], reports, *part.shape[axis:]), part.dtype)
+                np.moveaxis(missing[array], axis, 0)[index] = part
+        self._of_chain.update(missing.items())
+        return [self._of_chain[array] for array in arrays]
 
     def once(self, function: Callable[..., T], *settings: Hashable) -> T:
         """`function(self, *settings)`, computed once for this chain, whatever the link that it feeds."""
-        return _remembered(self._of_chain, (function, settings), function, self, *settings)
+        return remembered(self._of_chain, (function, settings), function, self, *settings)
 
     def once_per_system(self, function: Callable[..., T], *settings: Hashable) -> T:
         """The same for a function that reads only the channels and the soundings, which all chains share."""
-        return _remembered(self._of_system, (function, settings), function, self, *settings)
+        return remembered(self._of_system, (function, settings), function, self, *settings)
 
     def once_per_block(self, function: Callable[..., T], *settings: Hashable) -> T:
         """The same for a function that reads only the true channels, which all pilot patterns of one mode share."""
-        return _remembered(self._of_block, (function, settings, self.system.csi_rs.mode), function, self, *settings)
+        return remembered(self._of_block, (function, settings, self.system.csi_rs.mode), function, self, *settings)
 
-    def _step_through(self, loop: FeedbackLoop, snapshots: range) -> list[Knowledge]:
-        in_one_batch = not (loop.codec.has_memory or loop.is_lossless or loop.beamforming)
-        if in_one_batch:
-            self._code_in_one_batch(loop, snapshots)
-        reports, state, users = [], LoopState(), len(self.channels)
-        for index, snapshot in enumerate(snapshots):
-            callers = self._callers(loop, snapshots, index)
-            if in_one_batch:
-                batched = self._callers(loop, snapshots, None, slice(index * users, (index + 1) * users))
-                callers = batched._replace(predictor=callers.predictor)
-            knowledge, state = loop.step(self.sounding(snapshot), state, self._arrivals(loop, snapshot), callers)
-            reports.append(knowledge)
-        return reports
+    def once_per_snapshot(self, function: Callable[..., T], snapshot: int, *settings: Hashable) -> T:
+        """`once_per_block` for a function of one snapshot, as far as memory allows."""
+        key = function, settings, self.system.csi_rs.mode
+        series = remembered(self._of_block, key, Series, len(self.channels.times_s))
+        return series.value(snapshot, function, self, snapshot, *settings)
+
+    def once_per_report(self, function: Callable[..., T], index: int, *settings: Hashable) -> T:
+        """`once` for a function of the report that is being read. It is kept until the next is."""
+        series = remembered(self._of_chain, (function, settings), partial(Series, 0, keep=False))
+        return series.value(index, function, self, index, *settings)
+
+    def _steps(self, step: Callable[..., tuple[T, Any]], loop: FeedbackLoop, snapshots: range) -> Sequence[T]:
+        self._soundings.count = max(self._soundings.count, len(snapshots))
+        series = remembered(self._of_chain, (step, loop, snapshots), partial(Series, len(snapshots), keep=False))
+        return Steps(series, partial(step, self, loop, snapshots))
+
+    def _report(self, loop: FeedbackLoop, snapshots: range, index: int, state: Any) -> tuple[Knowledge, Any]:
+        if self.genie:
+            return _genie(self.sounding(snapshots[index]).truth), None
+        callers, users = self._callers(loop, snapshots, index), len(self.channels)
+        if self._is_one_batch(loop, snapshots):
+            if index == 0:
+                self._code_in_one_batch(loop, snapshots)
+            batched = self._callers(loop, snapshots, None, slice(index * users, (index + 1) * users))
+            callers = callers._replace(source=batched.source, encoder=batched.encoder, decoder=batched.decoder)
+        snapshot = snapshots[index]
+        return loop.step(self.sounding(snapshot), state or LoopState(), self._arrivals(loop, snapshot), callers)
+
+    def _estimate(self, loop: FeedbackLoop, snapshots: range, index: int, state: Any) -> tuple[np.ndarray, Any]:
+        callers, (beamforming_state, state) = self._callers(loop, snapshots, index), state or (None, None)
+        sounding, beamforming_state = loop.sound(self.sounding(snapshots[index]), beamforming_state, callers)
+        later, state = loop.predict(sounding, state, callers)
+        return later, (beamforming_state, state)
 
     def _arrivals(self, loop: FeedbackLoop, snapshot: int) -> np.ndarray | None:
         share = loop.source.feedback.lost_share
         return draw_arrivals(self.system.seed, self.channels.user_ids, snapshot, share) if share else None
 
-    def _predicted(self, loop: FeedbackLoop, snapshots: range) -> list[np.ndarray]:
-        estimates, beamforming_state, state = [], None, None
-        for index, snapshot in enumerate(snapshots):
-            callers = self._callers(loop, snapshots, index)
-            sounding, beamforming_state = loop.sound(self.sounding(snapshot), beamforming_state, callers)
-            later, state = loop.predict(sounding, state, callers)
-            estimates.append(later)
-        return estimates
+    def _is_one_batch(self, loop: FeedbackLoop, snapshots: range) -> bool:
+        channels, pilots = self.channels, loop.source.grid.pilots
+        entries = len(snapshots) * loop.slots * len(channels) * channels.rx_antennas * channels.panel.ports * pilots
+        return entries <= _BATCH_ENTRIES and not (loop.codec.has_memory or loop.is_lossless or loop.beamforming)
 
     def _code_in_one_batch(self, loop: FeedbackLoop, snapshots: range) -> None:
         """Fills the cache for a codec without memory, which is faster on one large batch than on many small ones."""
+        estimates = np.concatenate(list(self._steps(LoopRun._estimate, loop, snapshots)))
         loop = replace(loop, upsampler=None)  # what only the upsampler needs is not cached, so each step derives it
         callers = self._callers(loop, snapshots, None)
-        joined: Any = _Joined([self.sounding(snapshot) for snapshot in snapshots])
-        estimates = np.concatenate(self._predicted(loop, snapshots))
+        joined: Any = _Joined(self.sounding, snapshots)
         report, ue_state = loop.encode(estimates, joined, run=callers)
         _, gnb_state = loop.decode(report, joined.uplink if loop.codec.needs_uplink else None, run=callers)
         if ue_state is not None or gnb_state is not None:
@@ -149,28 +185,46 @@ class LoopRun:
     def _callers(self, loop: FeedbackLoop, snapshots: range, index: int | None, rows: slice = slice(None)) -> Callers:
         """Callers that cache each stage's output for report `index`, or for all reports at once, and return its `rows`.
 
-        States are large, so none is kept. A stage is cached for all of these snapshots or for none, and needs no state
-        once it is.
+        Every stage but the source takes its state second.
         """
         from keras import tree
 
-        def cached(results: dict[Hashable, Any], before: Hashable, stage: Any, *inputs: Any) -> tuple[Any, Any]:
-            key, state = (stage, before, snapshots, index), None
-            if key not in results:
-                results[key], state = stage(*inputs)
-            return tree.map_structure(lambda x: None if x is None else x[rows], results[key]), state
+        def cached(level: dict[Hashable, Any], before: Hashable, stage: Any, data: Any, state: Any, *rest: Any) -> Any:
+            def step(state: Any) -> Any:
+                return stage(data, state, *rest)
+
+            if index is not None:
+                return remembered(level, (stage, before, snapshots), Series, len(snapshots)).step(index, step, state)
+            output, state = remembered(level, (stage, before, snapshots, None), step, state)
+            return tree.map_structure(lambda x: None if x is None else x[rows], output), state
 
         # Unless its ports are formed from the uplink, the UE's results serve every setting of the SRS.
-        system = (self.system, loop.beamforming) if loop.beamforming else without_uplink(self.system)
-        at_ue = partial(cached, self._of_block, (system, loop.forecast, loop.source))
+        system = (self.system, loop.beamforming) if loop.beamforming else self._ue_system
+        at_ue = partial(cached, self._of_predictor)
 
-        def source(stage: Any, *inputs: np.ndarray) -> np.ndarray:
-            key = stage, system, loop.forecast, snapshots, index
-            return _remembered(self._of_block, key, stage, *inputs)[rows]
+        def source(stage: IntervalPrecoders, estimates: np.ndarray, noise_var: np.ndarray) -> np.ndarray:
+            rank = stage.source.rank
+            if type(stage.source) is ReportSource:
+                # The eigenvectors of every layer serve all ranks.
+                stage = replace(stage, source=replace(stage.source, rank=min(MOST_LAYERS, *estimates.shape[2:4])))
+            return at_ue((system, loop.forecast), _Stateless(stage), estimates, None, noise_var)[0][:, :, :rank]
 
-        at_gnb = partial(cached, self._of_codec, (loop.forecast, loop.source, loop.round_trip))
-        of_system = partial(cached, self._of_block, system)
-        return Callers(of_system, source, at_ue, at_gnb, beamforming=of_system)
+        return Callers(
+            predictor=partial(at_ue, system),
+            source=source,
+            encoder=partial(at_ue, (system, loop.forecast, loop.source)),
+            decoder=partial(cached, self._of_codec, (loop.forecast, loop.source, loop.round_trip)),
+            beamforming=partial(cached, self._of_system, system),
+        )
+
+
+class _Stateless(NamedTuple):
+    """A stage without a state, as one with."""
+
+    stage: Callable[..., Any]
+
+    def __call__(self, data: Any, state: None, *rest: Any) -> tuple[Any, None]:
+        return self.stage(data, *rest), None
 
 
 def _with_impairments(system: System, has_memory: bool) -> System:
@@ -190,15 +244,9 @@ def _genie(truth: np.ndarray) -> Knowledge:
 class _Joined:
     """Several soundings as one, with the users of each in turn."""
 
-    def __init__(self, soundings: list[Sounding]) -> None:
-        self._soundings = soundings
+    def __init__(self, sounding: Callable[[int], Sounding], snapshots: range) -> None:
+        self._sounding, self._snapshots = sounding, snapshots
 
     def __getattr__(self, name: str) -> np.ndarray | None:
-        arrays = [getattr(sounding, name) for sounding in self._soundings]
+        arrays = [getattr(self._sounding(snapshot), name) for snapshot in self._snapshots]
         return arrays[0] if len(arrays) == 1 or arrays[0] is None else np.concatenate(arrays)
-
-
-def _remembered(results: dict[Hashable, Any], key: Hashable, function: Callable[..., T], *inputs: Any) -> T:
-    if key not in results:
-        results[key] = function(*inputs)
-    return results[key]

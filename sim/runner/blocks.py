@@ -2,19 +2,24 @@
 
 import math
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 from csiloop.components import CsiloopError
 
 from ..channels.source import USUAL_PATHS
 from ..core.memory import require_memory
+from ..loop.cache import KEPT_BYTES
+from ..loop.run import CacheOwners, cache_owners
 from ..scores.base import Score
 from ..scores.setup import Setup
 
 MOST_BLOCKS = 1_000_000
-_BLOCK_BYTES = 400e6
-# Complex copies of one user's band: kept for each report, and in use at any one time.
-_COPIES_PER_REPORT, _WORKING_COPIES = 4, 10
+_BLOCK_BYTES = 500e6
+# Complex copies of one user's band: shared by the chains for each report, and in use at any one time.
+_COPIES_PER_REPORT, _WORKING_COPIES = 1.5, 10
+# About as many series of `KEPT_BYTES` as a block can hold at once.
+_KEPT_SERIES = 3
 
 
 @dataclass(eq=False)
@@ -25,6 +30,10 @@ class Job:
     score: Score
     label: str
     metrics: set[str] = field(default_factory=set)
+
+    @cached_property
+    def owners(self) -> CacheOwners:
+        return cache_owners(self.setup)
 
 
 class Block(NamedTuple):
@@ -38,12 +47,13 @@ def cut_blocks(jobs: dict[int, Job], users: range, block_users: int | None, room
     """At most `room` blocks of about equal size, each of whole groups, for the numbered `jobs` of one deployment."""
     scores = [job.score for job in jobs.values()]
     group = math.lcm(*(score.group for score in scores))
-    user_bytes = max(_bytes_per_user(job.setup, job.score) for job in jobs.values())
+    user_bytes = max(sum(_bytes_per_user(job.setup, job.score)) for job in jobs.values())
     most_users = block_users or min(int(_BLOCK_BYTES // user_bytes), *(score.max_block_users for score in scores))
     groups = math.ceil(len(users) / group)
     blocks = math.ceil(groups / max(1, most_users // group))
     size = group * math.ceil(groups / blocks)
-    _require_room(size, user_bytes)
+    for job in jobs.values():
+        require_room(job.setup, job.score, size)
     later = tuple(number for number, job in jobs.items() if not job.score.first_block_only)
     starts = range(0, len(users) if later else 1, size)
     if len(starts) > room:
@@ -53,17 +63,21 @@ def cut_blocks(jobs: dict[int, Job], users: range, block_users: int | None, room
     return [Block(users[start : start + size], later if start else tuple(jobs)) for start in starts]
 
 
-def require_room_for_a_group(setup: Setup, score: Score) -> None:
-    """Refuses a setup whose smallest block cannot fit in memory."""
-    _require_room(score.group, _bytes_per_user(setup, score))
+def require_room(setup: Setup, score: Score, users: int) -> None:
+    """Refuses a block of so many users if it cannot fit in memory."""
+    fewer = "slots, ports, subcarriers or block_users"
+    require_memory(f"a block of {users} users", block_bytes(setup, score, users), fewer)
 
 
-def _require_room(users: int, user_bytes: int) -> None:
-    require_memory(f"a block of {users} users", users * user_bytes, "slots, ports, subcarriers or block_users")
+def block_bytes(setup: Setup, score: Score, users: int) -> float:
+    """About the most memory that a block of so many users takes."""
+    needed, shared = _bytes_per_user(setup, score)
+    return users * needed + min(users * shared, _KEPT_SERIES * KEPT_BYTES)
 
 
-def _bytes_per_user(setup: Setup, score: Score) -> int:
-    bands = _COPIES_PER_REPORT * score.stored_bands + _WORKING_COPIES
+def _bytes_per_user(setup: Setup, score: Score) -> tuple[float, float]:
+    """What must be in memory, and what is kept for the next chain if there is room."""
     # Both links' snapshots are stored as paths, twice over in NR mode. A file may store whole responses instead.
-    stored = 2 * setup.channel.slots * (setup.carrier.width if setup.channel.file else 2 * USUAL_PATHS)
-    return 8 * setup.ue.antennas * setup.gnb.panel.ports * (setup.carrier.width * bands + stored)
+    width, entry = setup.carrier.width, 8 * setup.ue.antennas * setup.gnb.panel.ports
+    stored = 2 * setup.channel.slots * (width if setup.channel.file else 2 * USUAL_PATHS)
+    return entry * (_WORKING_COPIES * width + stored), entry * _COPIES_PER_REPORT * score.stored_bands * width

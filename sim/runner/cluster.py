@@ -13,7 +13,7 @@ from csiloop.components import CsiloopError
 
 from ..core.runtime import load_keras
 from .blocks import Block
-from .plan import Measured, Plan
+from .plan import Measured, Plan, joined
 
 _CONNECT_S = 10
 # Left alone, every Dask process wakes 150 times a second to watch itself.
@@ -74,7 +74,8 @@ def measure_on(client: Any, plan: Plan, blocks: Iterable[Block], done: set[int])
 
 def _measure(packed: bytes, search_paths: list[str], block: Block, done: set[int]) -> Measured:
     sys.path += [folder for folder in search_paths if folder not in sys.path]
-    return _unpack(packed).measure(block, done)
+    plan = _unpack(packed)
+    return joined(plan.measure(part, done) for part in plan.by_chain(block))
 
 
 @functools.lru_cache(maxsize=1)

@@ -1,8 +1,9 @@
 """Turns a scenario into jobs, each measured once, and measures them block by block."""
 
 import functools
+import itertools
 import shlex
-from collections.abc import Callable, Collection, Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -19,9 +20,10 @@ from ..channels.source import open_channels, sample_delay_spreads
 from ..core.documents import flatten
 from ..core.settings import part_of
 from ..loop.building import build_loop
+from ..loop.cache import BlockCache
 from ..loop.feedback_loop import FeedbackLoop
 from ..loop.layers import LayerCache, layer_class
-from ..loop.run import BlockCache, LoopRun, cache_owners
+from ..loop.run import LoopRun
 from ..loop.settings import without_uplink
 from ..loop.subbands import subband_notices
 from ..scenario.expansion import ChainPoint, expand, no_uplink
@@ -35,7 +37,7 @@ from ..scores.setup import Cell, Setup
 from ..signals.delay_notices import delay_notices
 from ..signals.settings import System
 from ..training.users import held_out_users, refuse_seen_users
-from .blocks import MOST_BLOCKS, Block, Job, cut_blocks, require_room_for_a_group
+from .blocks import MOST_BLOCKS, Block, Job, cut_blocks, require_room
 
 # Under "classes" each user's delay-spread class. Under "job/metric" a constant, numerators and denominators
 # [2, user, axis], or as text the reason why it is unknown.
@@ -44,6 +46,9 @@ Measured = dict[str, np.ndarray]
 
 class Plan:
     """Making one builds every layer, so that whatever cannot run is refused before any work starts."""
+
+    # The deployment and users that were measured last, and their channels and cache for each number of users.
+    _open: tuple[Hashable, dict[int, tuple[Channels, BlockCache]]] = (None, {})
 
     def __init__(self, scenario: Scenario) -> None:
         points, misfits = expand(scenario)
@@ -77,28 +82,31 @@ class Plan:
     def run(self, setup: Setup, channels: Channels, cache: BlockCache | None = None) -> LoopRun:
         return LoopRun(setup, channels, setup.link.rank, self._layers, cache)
 
-    def measure(self, block: Block, done: Collection[int], on_job: Callable[[], None] = lambda: None) -> Measured:
-        """The samples of the block's jobs, except those that are `done`."""
-        if set(block.jobs) <= set(done):
-            return {"classes": np.zeros(0, np.int8)}
-        channels = open_channels(self.jobs[block.jobs[0]].setup)[block.users.start : block.users.stop]
-        measured = {"classes": channels.classes.astype(np.int8)}
-        # The last block may end in part of a group, which is left out, so jobs can differ in their number of users.
-        by_count = {len(channels): (channels, BlockCache())}
-        for number in block.jobs:
-            job = self.jobs[number]
-            count = len(channels) - len(channels) % job.score.group
-            if count and number not in done:
-                if count not in by_count:
-                    by_count[count] = (channels[:count], BlockCache())
-                try:
-                    samples = job.score.measure(self.run(job.setup, *by_count[count]), job.metrics)
-                except CsiloopError as error:
-                    raise CsiloopError(f"{job.label}: {error}") from error
-                for name in samples.keys() & {*job.metrics, "bits"}:
-                    measured[f"{number}/{name}"] = _as_array(samples[name])
-            on_job()
+    def by_chain(self, block: Block) -> list[Block]:
+        """The block in parts, each with the jobs of one chain. Neighbours share the most work."""
+        runs = itertools.groupby(block.jobs, lambda number: self.jobs[number].owners.chain)
+        return [Block(block.users, tuple(numbers)) for _, numbers in runs]
+
+    def measure(self, part: Block, done: Collection[int]) -> Measured:
+        """The samples of the jobs in one of a block's parts, except those that are `done`.
+
+        They take the reports in turns, so that each report is made once and then forgotten.
+        """
+        if not (numbers := [number for number in part.jobs if number not in done]):
+            return {}
+        setup = self.jobs[numbers[0]].setup
+        if self._open[0] != (key := (part_of(setup, Deployment), part.users)):
+            self.close_block()
+            channels = open_channels(setup)[part.users.start : part.users.stop]
+            self._open = key, {len(channels): (channels, BlockCache())}
+        measured = {"classes": self._open[1][len(part.users)][0].classes.astype(np.int8)}
+        for steps in itertools.zip_longest(*(self._steps(number, len(part.users)) for number in numbers), fillvalue={}):
+            measured |= {name: samples for step in steps for name, samples in step.items()}
         return measured
+
+    def close_block(self) -> None:
+        """Frees what `measure` keeps for the next part of the same block."""
+        self._open = (None, {})
 
     def users(self, setup: Setup) -> range:
         """A setup's users. Of a file that any chain was trained on, every chain gets only the held-out ones."""
@@ -129,11 +137,24 @@ class Plan:
     def note(self, *notes: str) -> None:
         self.notes += [note for note in dict.fromkeys(notes) if note not in self.notes]
 
+    def _steps(self, number: int, users: int) -> Iterator[Measured]:
+        job, by_count = self.jobs[number], self._open[1]
+        # The last block may end in part of a group, which is left out, so jobs can differ in their number of users.
+        if not (count := users - users % job.score.group):
+            return
+        if count not in by_count:
+            by_count[count] = (by_count[users][0][:count], BlockCache())
+        try:
+            for samples in job.score.measure_in_steps(self.run(job.setup, *by_count[count]), job.metrics):
+                yield {f"{number}/{name}": _as_array(samples[name]) for name in samples.keys() & {*job.metrics, "bits"}}
+        except CsiloopError as error:
+            raise CsiloopError(f"{job.label}: {error}") from error
+
     def _add_jobs(self, point: ChainPoint) -> dict[str, int]:
         setup = point.setup
         scores = {metric: metric_named(metric).score.of(setup) for metric in point.measurable}
         for metric, score in scores.items():
-            require_room_for_a_group(setup, score)
+            require_room(setup, score, score.group)
             if isinstance(score, OwnMetric):
                 name = per_user_name(metric)
                 scores[metric] = replace(score, name=name, source=self.own_metrics[name])
@@ -168,12 +189,17 @@ class Plan:
         """The numbers of each deployment's jobs. Jobs that can share results follow each other."""
         first_seen: dict[Hashable, int] = {}
         places = [
-            [first_seen.setdefault(owner, len(first_seen)) for owner in cache_owners(job.setup)] for job in self.jobs
+            [first_seen.setdefault(owner, len(first_seen)) for owner in enumerate(job.owners)] for job in self.jobs
         ]
         deployments: dict[Hashable, list[int]] = {}
         for number in sorted(range(len(self.jobs)), key=places.__getitem__):
             deployments.setdefault(part_of(self.jobs[number].setup, Deployment), []).append(number)
         return deployments.values()
+
+
+def joined(parts: Iterable[Measured]) -> Measured:
+    """A block's samples from those of its parts."""
+    return {"classes": np.zeros(0, np.int8)} | {name: samples for part in parts for name, samples in part.items()}
 
 
 def _as_array(samples: Any) -> np.ndarray:

@@ -18,15 +18,13 @@ from ..loop.feedback_loop import FeedbackLoop
 from ..loop.lost_reports import by_user
 from ..loop.messages import Decoded, Knowledge
 from ..loop.prediction import AT_ONCE, TimeOfUse
-from ..loop.run import LoopRun
+from ..loop.run import MOST_LAYERS, LoopRun
 from ..loop.settings import FeedbackSettings
 from ..signals.link_budget import downlink_sinr_db
 from .base import Samples, Score
 from .setup import Setup
 
 NamedValues = Iterator[tuple[str, np.ndarray]]
-
-_MOST_LAYERS = 4
 
 
 @dataclass(frozen=True)
@@ -50,13 +48,18 @@ class PerReport(Score):
         return scored[-(setup.feedback.reports or 0) :], timeline.reports.start, time_of_use(timeline)
 
     def measure(self, run: LoopRun, metrics: set[str]) -> dict[str, Samples]:
-        snapshots, made = self.whole_cycles(run), self.made(run)
-        reports = [
-            dict(self.measure_report(run, snapshot, knowledge, metrics), bits=knowledge.bits)
-            for snapshot, knowledge in zip(made, run.reports(made, use=self.use), strict=True)
-            if snapshot in snapshots
-        ]
-        return {name: np.mean([report[name] for report in reports], axis=0) for name in reports[0]}
+        *_, means = self.measure_in_steps(run, metrics)
+        return means
+
+    def measure_in_steps(self, run: LoopRun, metrics: set[str]) -> Iterator[dict[str, Samples]]:
+        snapshots, made, sums = self.whole_cycles(run), self.made(run), dict[str, Any]()
+        reports = run.reports(made, use=self.use)
+        for index, snapshot in enumerate(made):
+            if snapshot in snapshots:
+                values = dict(self.measure_report(run, snapshot, reports[index], metrics), bits=reports[index].bits)
+                sums = {name: sums.get(name, 0) + np.asarray(value, float) for name, value in values.items()}
+                yield {}
+        yield {name: total / len(snapshots) for name, total in sums.items()}
 
     def whole_cycles(self, run: LoopRun) -> range:
         """The snapshots without a last unfinished cycle, so that full and short reports count in their true shares."""
@@ -174,7 +177,7 @@ class Similarity(PerReport):
             else:
                 held = _eigenvectors(held, subbands, self.rank, average)
             for later in snapshots.tolist():
-                truth = run.once_per_block(_true_eigenvectors, later, tuple(subbands.tolist()), average)
+                truth = run.once_per_snapshot(_true_eigenvectors, later, tuple(subbands.tolist()), average)
                 yield squared_cosines(held, truth[:, : self.rank, :, true])
 
 
@@ -188,7 +191,7 @@ def _eigenvectors(channel: np.ndarray, subbands: np.ndarray, rank: int, average:
 def _true_eigenvectors(run: LoopRun, snapshot: int, subbands: tuple[int, ...], average: str) -> np.ndarray:
     """Those of every layer that a report can have, so that all ranks share them."""
     truth = run.truth(snapshot)
-    return _eigenvectors(truth, np.array(subbands), min(_MOST_LAYERS, *truth.shape[1:3]), average)
+    return _eigenvectors(truth, np.array(subbands), min(MOST_LAYERS, *truth.shape[1:3]), average)
 
 
 @dataclass(frozen=True)
@@ -204,8 +207,8 @@ class SpectralEfficiency(PerReport):
         return self.link.users
 
     def measure_report(self, run: LoopRun, snapshot: int, knowledge: Knowledge, metrics: set[str]) -> NamedValues:
-        made = self.made(run)
-        modes = run.once(modes_of_report, made, made.index(snapshot), run.loop.source.rank, self.use, self.link.prg)
+        made, rank = self.made(run), run.loop.source.rank
+        modes = run.once_per_report(modes_of_report, made.index(snapshot), made, rank, self.use, self.link.prg)
         rates = [
             spectral_efficiency(
                 run.truth(later),
@@ -223,7 +226,7 @@ class SpectralEfficiency(PerReport):
         yield "spectral_efficiency", np.mean(rates, axis=0)
 
 
-def modes_of_report(run: LoopRun, made: range, index: int, rank: int | None, use: TimeOfUse, prg: Any) -> np.ndarray:
+def modes_of_report(run: LoopRun, index: int, made: range, rank: int | None, use: TimeOfUse, prg: Any) -> np.ndarray:
     """The directions that the gNB takes from one of the reports that are `made`, [user, interval, prg, mode, port]."""
     knowledge, link = run.reports(made, rank, use)[index], LinkSettings(prg=prg)
     subbands = run.loop.source.subbands if run.loop.reports_precoders else None

@@ -1,5 +1,6 @@
 """The contract of a score: what the runner asks of anything that measures a chain."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple, Self, TypeAlias
 
@@ -64,7 +65,7 @@ class Score:
 
     @property
     def stored_bands(self) -> int:
-        """For how many snapshots it keeps a user's whole band, which decides how many users fit in a block."""
+        """At how many snapshots it reads a user's whole band. Blocks are cut so that chains can share them all."""
         return len(self.snapshots)
 
     @property
@@ -74,6 +75,10 @@ class Score:
     def measure(self, run: LoopRun, metrics: set[str]) -> dict[str, Samples]:
         """The metrics that apply to the chain, in linear units, and under "bits" what a report took [user]."""
         raise NotImplementedError
+
+    def measure_in_steps(self, run: LoopRun, metrics: set[str]) -> Iterator[dict[str, Samples]]:
+        """Yields `measure`'s result last. A score that pauses after each report lets others share that report."""
+        yield self.measure(run, metrics)
 
 
 @dataclass(frozen=True)

@@ -94,6 +94,7 @@ class Throughput(LinkScore):
         link, timeline, ranks = self.link, self.timeline, range(1, self.link.rank + 1)
         if link.rank > 1 and run.loop.reports_precoders and run.loop.codec.has_memory:
             raise CsiloopError("precoders that build on earlier reports cannot change rank; set link.rank = 1")
+        link_inputs.gather(run, timeline, link)
         return Feedback(
             [link_inputs.modes(run, timeline, link, rank) for rank in ranks],
             [link_inputs.assumed_gains(run, timeline, link, rank) for rank in ranks],

@@ -18,7 +18,8 @@ from csiloop.sim.link.mac.downlink import Downlink
 from csiloop.sim.link.mac.throughput import deliver
 from csiloop.sim.link.phy.bler_tables import bler_table
 from csiloop.sim.link.phy.true_channel import TrueChannel
-from csiloop.sim.loop.run import BlockCache, LoopRun
+from csiloop.sim.loop.cache import BlockCache
+from csiloop.sim.loop.run import LoopRun
 from csiloop.sim.scores.downlink import Throughput
 from csiloop.sim.scores.setup import Setup
 

@@ -150,7 +150,8 @@ def test_what_cannot_run_is_refused_before_anything_is_written(small, tmp_path):
     with pytest.raises(CsiloopError, match="components should be a valid integer, not 'two'"):
         run(small(chain=[{"codec": PCA | {"components": "two"}}]), tmp_path / "out")
     with pytest.raises(CsiloopError, match=r"needs about [\d,]+ GB"):
-        run(small({"channel.slots": 8000, "carrier.resource_blocks": 275, "gnb.columns": 256}), tmp_path / "out")
+        huge = {"channel.slots": 8000, "gnb.columns": 256, "channel.users": 1000}
+        run(small(huge, block_users=1000), tmp_path / "out")
     with pytest.raises(CsiloopError, match="train one with") as error:
         run(load_scenario("quickstart", {"gnb.rows": 3, "chain": [{"codec": "csinet"}]}), tmp_path / "out")
     command = shlex.split(str(error.value).partition("with: ")[2])
