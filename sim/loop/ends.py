@@ -20,19 +20,27 @@ class UeState(NamedTuple):
 
 @dataclass(frozen=True)
 class Encoder:
-    """The UE's end. A NACK takes `round_trip` reports, and 0 means that none will come."""
+    """The UE's end. A NACK takes `round_trip` reports, and 0 means that none will come.
+
+    `options` go to the codec's `encode_step`.
+    """
 
     codec: "Codec"
     round_trip: int = 0
 
     def __call__(
-        self, values: np.ndarray, state: UeState | None, noise_var: np.ndarray, nacked: np.ndarray | None
+        self,
+        values: np.ndarray,
+        state: UeState | None,
+        noise_var: np.ndarray,
+        nacked: np.ndarray | None,
+        **options: Any,
     ) -> tuple[np.ndarray, UeState | None]:
         """[user, stream, port, frequency] -> the payload [user, bit], and the next state."""
         before, earlier = state or (None, ())
         if nacked is not None and nacked.any():
             before = by_user(nacked, self.codec.rewind(before, earlier[0], self.round_trip), before)
-        payload, after = self.codec.encode_step(values, before, noise_var)
+        payload, after = self.codec.encode_step(values, before, noise_var, **options)
         earlier = (*earlier, before)[-self.round_trip :] if self.round_trip else ()
         return payload, None if after is None else UeState(after, earlier)
 

@@ -1,5 +1,6 @@
 """Runs a feedback loop over time on a block of users, and shares results among the chains on that block."""
 
+import inspect
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -189,42 +190,45 @@ class LoopRun:
         """
         from keras import tree
 
-        def cached(level: dict[Hashable, Any], before: Hashable, stage: Any, data: Any, state: Any, *rest: Any) -> Any:
+        def cached(level: dict[Hashable, Any], key: Hashable, stage: Any, data: Any, state: Any, *rest: Any) -> Any:
             def step(state: Any) -> Any:
                 return stage(data, state, *rest)
 
             if index is not None:
-                return remembered(level, (stage, before, snapshots), Series, len(snapshots)).step(index, step, state)
-            output, state = remembered(level, (stage, before, snapshots, None), step, state)
+                return remembered(level, (key, snapshots), Series, len(snapshots)).step(index, step, state)
+            output, state = remembered(level, (key, snapshots, None), step, state)
             return tree.map_structure(lambda x: None if x is None else x[rows], output), state
+
+        def caller(level: dict[Hashable, Any], *before: Hashable) -> Callable[..., Any]:
+            return lambda stage, *inputs: cached(level, (stage, before), stage, *inputs)
 
         # Unless its ports are formed from the uplink, the UE's results serve every setting of the SRS.
         system = (self.system, loop.beamforming) if loop.beamforming else self._ue_system
-        at_ue = partial(cached, self._of_predictor)
+        at_ue, estimated = partial(cached, self._of_predictor), (system, loop.forecast)
 
         def source(stage: IntervalPrecoders, estimates: np.ndarray, noise_var: np.ndarray) -> np.ndarray:
             rank = stage.source.rank
             if type(stage.source) is ReportSource:
                 # The eigenvectors of every layer serve all ranks.
                 stage = replace(stage, source=replace(stage.source, rank=min(MOST_LAYERS, *estimates.shape[2:4])))
-            return at_ue((system, loop.forecast), _Stateless(stage), estimates, None, noise_var)[0][:, :, :rank]
+            precoders, _ = at_ue((stage, estimated), lambda x, _: (stage(x, noise_var), None), estimates, None)
+            return precoders[:, :, :rank]
+
+        def encoder(stage: Any, *inputs: Any) -> Any:
+            key, codec = (stage, estimated, loop.source), stage.codec
+            if codec.predicts and "predict" in inspect.signature(codec.encode_step).parameters:
+                # Codecs with equal predictors of their own share the prediction.
+                own = type(codec.predictor), repr(codec.predictor.get_config() | {"keras_layer": None})
+                stage = partial(stage, predict=partial(at_ue, (own, estimated), codec.predictor.step))
+            return at_ue(key, stage, *inputs)
 
         return Callers(
-            predictor=partial(at_ue, system),
+            predictor=caller(self._of_predictor, system),
             source=source,
-            encoder=partial(at_ue, (system, loop.forecast, loop.source)),
-            decoder=partial(cached, self._of_codec, (loop.forecast, loop.source, loop.round_trip)),
-            beamforming=partial(cached, self._of_system, system),
+            encoder=encoder,
+            decoder=caller(self._of_codec, loop.forecast, loop.source, loop.round_trip),
+            beamforming=caller(self._of_system, system),
         )
-
-
-class _Stateless(NamedTuple):
-    """A stage without a state, as one with."""
-
-    stage: Callable[..., Any]
-
-    def __call__(self, data: Any, state: None, *rest: Any) -> tuple[Any, None]:
-        return self.stage(data, *rest), None
 
 
 def _with_impairments(system: System, has_memory: bool) -> System:

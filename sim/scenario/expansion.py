@@ -111,11 +111,12 @@ def expand(scenario: ScenarioTables) -> tuple[list[ChainPoint], Misfits]:
     misfits = Misfits(scenario)
     for labels, changes in points(scenario.sweep):
         at_point = changed(document, changes)
+        beside_prediction = any(map(_predicts, at_point["chain"]))
         for chain in at_point["chain"]:
             name = str(chain_label(chain))
             for own_labels, own_changes in points(chain.get("sweep", {})):
                 try:
-                    setup, own_keys, metrics = _resolve(scenario, at_point, chain, own_changes)
+                    setup, own_keys, metrics = _resolve(scenario, at_point, chain, own_changes, beside_prediction)
                     setup = _with_room_to_warm_up(setup, metrics or (), misfits)
                     point = ChainPoint(name, labels, own_labels, changes | own_keys, setup, metrics)
                     _check(point)
@@ -153,7 +154,7 @@ def _check_names(scenario: ScenarioTables) -> None:
 
 
 def _resolve(
-    scenario: ScenarioTables, document: Document, chain: Document, own_changes: Document
+    scenario: ScenarioTables, document: Document, chain: Document, own_changes: Document, beside_prediction: bool
 ) -> tuple[Setup, Document, tuple[str, ...] | None]:
     """A chain's setup, the system keys that it sets itself, and its metrics."""
     for key, value in own_changes.items():
@@ -173,12 +174,15 @@ def _resolve(
         if (checkpoint := methods.get(kind, {}).get("checkpoint")) and locate(checkpoint, scenario.folder).is_file():
             methods[kind] = methods[kind] | {"checkpoint": locate(checkpoint, scenario.folder)}
     metrics = tuple(dict.fromkeys(map(metric_name, settings.metrics or scenario.metrics or ()))) or None
-    shared = {"scoring": scoring, "beside_prediction": any(map(_predicts, document["chain"]))}
+    shared = {"scoring": scoring, "beside_prediction": beside_prediction}
     return validate(Setup, cell | methods | shared), own_keys, metrics
 
 
 def _predicts(chain: Document) -> bool:
-    return validate(Methods, {kind: chain[kind] for kind in KINDS if kind in chain}).predicts
+    try:
+        return validate(Methods, {kind: chain[kind] for kind in KINDS if kind in chain}).predicts
+    except CsiloopError:
+        return False  # the fault is reported with its own chain
 
 
 def _with_room_to_warm_up(setup: Setup, metrics: tuple[str, ...], misfits: Misfits) -> Setup:

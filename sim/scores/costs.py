@@ -49,13 +49,13 @@ class Cost(LastReportScore):
     def measure(self, run: LoopRun, metrics: set[str]) -> dict[str, Samples]:
         from .cost_measurement import Stage, cpu_ms, flops, parameters
 
-        costs: dict[str, Samples] = {"bits": self.bits(run)}
         if run.genie:
-            return costs
+            return {"bits": self.bits(run)}
         is_timed = any(metric.endswith("_ms") for metric in metrics)
         snapshots = range(self.first, self.snapshots.stop, self.use.slots) if run.loop.has_memory else self.snapshots
-        calls, state = _calls(run, self.use, snapshots, len(run.channels) if is_timed else _USERS_COUNTED)
-        users = len(state.held.values)
+        calls, bits, state = _calls(run, self.use, snapshots, len(run.channels) if is_timed else _USERS_COUNTED)
+        costs: dict[str, Samples] = {"bits": bits}
+        users = len(bits)
         costs["ue_state_bytes"] = _bytes((state.predictor, state.ue and state.ue.codec)) / users
         costs["gnb_state_bytes"] = _bytes((state.gnb, state.beamforming)) / users
         for metric in sorted(metrics - costs.keys()):
@@ -81,8 +81,8 @@ class Cost(LastReportScore):
 
 def _calls(
     run: LoopRun, use: TimeOfUse, snapshots: range, users: int
-) -> tuple[dict[str, tuple[Any, Callable[..., Any], Any]], Any]:
-    """Runs the loop on the first users. Returns each stage's last layer, callable and inputs, and the loop's state."""
+) -> tuple[dict[str, tuple[Any, Callable[..., Any], Any]], np.ndarray, Any]:
+    """Runs the loop on the first users. Returns each stage's layer and last call, the last bits, and the state."""
     loop, calls = run.loop_for(use), {}
 
     def noting(name: str, layer: Any) -> Callable[..., Any]:
@@ -99,7 +99,7 @@ def _calls(
         sounding = run.sounding(snapshot) if users >= len(run.channels) else sound(first_users, run.system, snapshot)
         knowledge, state = loop.step(sounding, state, run=callers)
     knowledge.whole_band(0)
-    return calls, state
+    return calls, knowledge.bits, state
 
 
 def _bytes(state: Any) -> int:

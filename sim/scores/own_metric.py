@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -53,15 +54,17 @@ class OwnMetric(PerReport):
         return [name for name in _INPUTS if name in parameters]
 
     def measure_report(self, run: LoopRun, snapshot: int, knowledge: Knowledge, metrics: set[str]) -> NamedValues:
-        values = []
+        values, call = [], run.once(_bound, self)
         for interval, snapshots in self.uses(snapshot, knowledge):
             held = knowledge.csi_in(interval)
             for truth in map(run.truth, snapshots.tolist()):
                 seen = truth if run.genie else run.sounding(snapshot).impaired(truth)
-                values.append(self._call(run, held, seen, knowledge.bits))
+                values.append(call(run, held, seen, knowledge.bits))
         yield self.name, np.mean(values, axis=0)
 
-    def _call(self, run: LoopRun, held: np.ndarray, truth: np.ndarray, bits: np.ndarray) -> np.ndarray:
+    def _call(
+        self, function: Any, inputs: list[str], run: LoopRun, held: np.ndarray, truth: np.ndarray, bits: np.ndarray
+    ) -> np.ndarray:
         subbands, reports_precoders = self.scoring.subbands(run.system.grid)[1], run.loop.reports_precoders
 
         def eigenvectors(channel: np.ndarray) -> np.ndarray:
@@ -77,7 +80,7 @@ class OwnMetric(PerReport):
             "panel": lambda: run.system.gnb.panel,
             "grid": lambda: run.system.grid,
         }
-        returned = self.function(**{name: makers[name]() for name in self.inputs(reports_precoders)})
+        returned = function(**{name: makers[name]() for name in inputs})
         return self._checked(np.asarray(returned), len(truth))
 
     def _checked(self, values: np.ndarray, users: int) -> np.ndarray:
@@ -92,3 +95,7 @@ class OwnMetric(PerReport):
         if not np.isfinite(linear).all():
             raise CsiloopError(f"the metric {self.name} returned {values[~np.isfinite(linear)][0]} for a user")
         return linear
+
+
+def _bound(run: LoopRun, metric: OwnMetric) -> Callable[..., np.ndarray]:
+    return partial(metric._call, metric.function, metric.inputs(run.loop.reports_precoders))

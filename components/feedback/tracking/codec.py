@@ -84,9 +84,10 @@ class EntropyTrack(ChannelCodec):
         return in_chunks(lambda some: self.decode_step(some)[0], _REPORTS_PER_CHUNK, bits)
 
     def encode_step(
-        self, report: Array, state: UeState | None = None, noise_var: Array = 0.0
+        self, report: Array, state: UeState | None = None, noise_var: Array = 0.0, predict: Callable | None = None
     ) -> tuple[np.ndarray, UeState]:
-        bits, state = self._write(report, state, noise_var, lambda written: written.bits)
+        """`predict` stands in for `self.predictor.step`, so that a study's budgets can share one prediction."""
+        bits, state = self._write(report, state, noise_var, lambda written: written.bits, predict)
         return pad(np.array(bits, np.uint8).reshape(-1, self._model.bits), self.bits), state
 
     def decode_step(
@@ -142,14 +143,19 @@ class EntropyTrack(ChannelCodec):
         return sum(array.size for array in self._model.weights.arrays())
 
     def _write(
-        self, report: Array, state: UeState | None, noise_var: Array, keep: Callable[[Written], Any]
+        self,
+        report: Array,
+        state: UeState | None,
+        noise_var: Array,
+        keep: Callable[[Written], Any],
+        predict: Callable | None = None,
     ) -> tuple[list, UeState]:
         """What `keep` takes from each user's report, and the next state."""
         report = self._checked_report(report)
         self._check_state(state, UeState)
         self.checked_noise_var(noise_var, report, "report")
         track = self._own_copy(state and state.track, len(report))
-        channels, history = self.predictor.step(report, state and state.predictor, noise_var)
+        channels, history = (predict or self.predictor.step)(report, state and state.predictor, noise_var)
         shape = (len(report), self.frequencies, self._mixes, self.rx_antennas)
         combiners, kept = np.zeros(shape, np.complex64) if state is None else state.combiner.copy(), []
         for user, channel in enumerate(channels):

@@ -232,3 +232,18 @@ def test_each_point_of_a_sweep_equals_a_study_of_that_point_alone(small):
         alone = run(small(system | point, chain=chains))
         in_sweep = whole[np.logical_and.reduce([whole[key].astype(str) == str(point[key]) for key in sweep])]
         np.testing.assert_allclose(in_sweep[["value", "bits"]], alone[["value", "bits"]], rtol=1e-5)
+
+
+def test_ranks_share_their_eigenvectors_and_budgets_their_prediction(small, monkeypatch):
+    from csiloop.components import Predictor
+
+    calls, step, precoders = Counter(), Predictor.step, ReportSource.precoders
+    monkeypatch.setattr(Predictor, "step", lambda *given: calls.update(["step"]) or step(*given))
+    monkeypatch.setattr(ReportSource, "precoders", lambda *given: calls.update(["precoders"]) or precoders(*given))
+    system = {"channel.users": 2, "channel.slots": 3, "feedback.lost_share": 0.4, "feedback.round_trip_ms": 1}
+    run(small(system | {"ue.antennas": 2}, chain=[{"codec": "perfect-ev"}], sweep={"link.rank": [1, 2]}))
+    tracking = small(system, chain=[{"codec": "entropy-track"}], metrics=["sgcs"])
+    both = run(load_scenario(tracking, {"sweep": {"codec.bits": [40, 60]}}))
+    assert calls == {"precoders": 1, "step": 3}
+    alone = run(load_scenario(tracking, {"codec.bits": 60}))
+    np.testing.assert_array_equal(both[both["codec.bits"] == 60].value, alone.value)
