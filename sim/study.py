@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -17,10 +18,12 @@ from .runner.cluster import dask_client, measure_on
 from .runner.csv_tables import to_csv
 from .runner.folder import RunFolder, claim
 from .runner.identity import StudyIdentity
-from .runner.plan import Plan, joined
+from .runner.plan import Plan
 from .runner.results import Results, library_versions, parse_table, read_results
 from .runner.tables import Tables
 from .runner.totals import Totals
+from .runner.workers import LocalWorkers, one_blas_thread
+from .scenario.expansion import expand
 from .scenario.figures import figures_of
 from .scenario.loading import Scenario, ScenarioSource, load_scenario
 from .scenario.resolved import resolved_toml
@@ -28,6 +31,8 @@ from .scenario.sweeps import swept
 
 _log = logging.getLogger("csiloop")
 _SECONDS_BETWEEN_LOG_LINES = 120
+# A study of this many users times snapshots times chains takes longer than a second process takes to load.
+_LARGE_STUDY = 5000
 
 
 def run(
@@ -35,8 +40,8 @@ def run(
 ) -> pd.DataFrame:
     """Runs a scenario and returns the table that is results.csv.
 
-    With `out` it also writes that folder, and after a kill the same call goes on where it stopped. `workers` local
-    processes, or the Dask scheduler at the address `scheduler`, share the work.
+    With `out` it also writes that folder, and after a kill the same call goes on where it stopped. The work is shared
+    among this machine's cores, or among `workers` processes, or through the Dask scheduler at the address `scheduler`.
     """
     return run_study(scenario, out, workers=workers, scheduler=scheduler)[0].table
 
@@ -58,11 +63,14 @@ def run_study(
         raise CsiloopError("the scenario has no chain to run; add a [[chain]]")
     if workers is not None and (workers < 1 or scheduler):
         raise CsiloopError("give either a number of workers, 1 or more, or a scheduler")
-    with _progress_bar() as bar:
+    with _progress_bar() as bar, one_blas_thread(), LocalWorkers(1 if scheduler else workers) as local:
+        channels = (point.setup.channel for point in expand(scenario)[0])
+        if workers or sum(channel.users * channel.slots for channel in channels) >= _LARGE_STUDY:
+            local.load_early()
         plan = Plan(scenario)
         plan.note_long_delays()
         if out is None:
-            return _results(scenario, _measure(plan, None, workers, scheduler, bar)), None
+            return _results(scenario, _measure(plan, None, scheduler or local, bar)), None
 
         # No file tells all that a script's objects do, so their finished results are never reused.
         methods = [method for point in plan.points for method in point.setup.methods.values()]
@@ -75,7 +83,7 @@ def run_study(
                 for note in results.notes:
                     _log.warning(note)
                 return results, folder.path
-            results = _results(scenario, _measure(plan, folder, workers, scheduler, bar))
+            results = _results(scenario, _measure(plan, folder, scheduler or local, bar))
             bar.update(bar.task_ids[0], description="Drawing")
             from .report.page import write_figures_and_report
 
@@ -83,32 +91,32 @@ def run_study(
         return results, folder.path
 
 
-def _measure(plan: Plan, folder: RunFolder | None, workers: int | None, scheduler: str | None, bar: Progress) -> Totals:
+def _measure(plan: Plan, folder: RunFolder | None, workers: LocalWorkers | str, bar: Progress) -> Totals:
     for note in plan.notes:
         _log.warning(note)
     totals, task = Totals(plan), bar.task_ids[0]
     saved = folder.saved_blocks() if folder else set()
     if folder and saved:
         _log.warning(f"Going on with the run in {folder.path}: {len(saved)} of {len(plan.blocks)} blocks are done.")
-    bar.update(task, description="Simulating", total=sum(len(block.jobs) for block in plan.blocks))
-    missing = (block for index, block in enumerate(plan.blocks) if index not in saved)
+    missing = [block for index, block in enumerate(plan.blocks) if index not in saved]
+    total, left = (sum(len(block.jobs) for block in blocks) for blocks in (plan.blocks, missing))
+    bar.update(task, description="Simulating", total=total, completed=total - left)
     with ExitStack() as stack:
-        if workers or scheduler:
-            fresh = measure_on(stack.enter_context(dask_client(workers, scheduler)), plan, missing, totals.done)
+        stack.callback(plan.close_block)
+        work = plan, missing, totals.done, partial(bar.advance, task)
+        if isinstance(workers, str):
+            fresh = measure_on(stack.enter_context(dask_client(workers)), *work)
         else:
-            fresh = (joined(plan.measure(part, totals.done) for part in plan.by_chain(block)) for block in missing)
-        completed, last_told = 0, time.monotonic()
+            fresh = stack.enter_context(workers).measure(*work)
+        last_told = time.monotonic()
         for index, block in enumerate(plan.blocks):
             measured = folder.load_block(index) if folder and index in saved else next(fresh)
             if folder and index not in saved:
                 folder.save_block(index, measured)
             totals.add(block, measured)
-            completed += len(block.jobs)
-            bar.update(task, completed=completed)
             if bar.disable and folder and time.monotonic() - last_told > _SECONDS_BETWEEN_LOG_LINES:
                 _log.warning(f"{index + 1} of {len(plan.blocks)} blocks are done.")
                 last_told = time.monotonic()
-    plan.close_block()
     return totals
 
 

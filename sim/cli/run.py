@@ -22,7 +22,9 @@ def command(
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="The folder to write. Left out, a new one under results/.")
     ] = None,
-    workers: Annotated[int | None, typer.Option(metavar="N", help="Shares the work among N local processes.")] = None,
+    workers: Annotated[
+        int | None, typer.Option(metavar="N", help="Processes that share the work. Left out, one for each core.")
+    ] = None,
     scheduler: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Shares the work through this Dask scheduler.")
     ] = None,

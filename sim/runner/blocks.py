@@ -20,6 +20,8 @@ _BLOCK_BYTES = 500e6
 _COPIES_PER_REPORT, _WORKING_COPIES = 1.5, 10
 # About as many series of `KEPT_BYTES` as a block can hold at once.
 _KEPT_SERIES = 3
+# A study is cut into this many parts at least, unless its blocks would then have fewer users than this.
+_FEWEST_PARTS, _FEWEST_USERS = 4, 32
 
 
 @dataclass(eq=False)
@@ -47,8 +49,10 @@ def cut_blocks(jobs: dict[int, Job], users: range, block_users: int | None, room
     """At most `room` blocks of about equal size, each of whole groups, for the numbered `jobs` of one deployment."""
     scores = [job.score for job in jobs.values()]
     group = math.lcm(*(score.group for score in scores))
-    user_bytes = max(sum(_bytes_per_user(job.setup, job.score)) for job in jobs.values())
-    most_users = block_users or min(int(_BLOCK_BYTES // user_bytes), *(score.max_block_users for score in scores))
+    fitting = min(min(users_that_fit(job.setup, job.score), job.score.max_block_users) for job in jobs.values())
+    # Workers share out the chains of a block. Few chains need more blocks, whatever the workers, so that results agree.
+    wanted_blocks = math.ceil(_FEWEST_PARTS / len({job.owners.chain for job in jobs.values()}))
+    most_users = block_users or min(fitting, max(_FEWEST_USERS, math.ceil(len(users) / wanted_blocks)))
     groups = math.ceil(len(users) / group)
     blocks = math.ceil(groups / max(1, most_users // group))
     size = group * math.ceil(groups / blocks)
@@ -61,6 +65,11 @@ def cut_blocks(jobs: dict[int, Job], users: range, block_users: int | None, room
             f"the study needs over {MOST_BLOCKS:,} blocks of {size} users; use fewer users or a smaller sweep"
         )
     return [Block(users[start : start + size], later if start else tuple(jobs)) for start in starts]
+
+
+def users_that_fit(setup: Setup, score: Score) -> int:
+    """How many users a block of the usual size holds."""
+    return int(_BLOCK_BYTES // sum(_bytes_per_user(setup, score)))
 
 
 def require_room(setup: Setup, score: Score, users: int) -> None:

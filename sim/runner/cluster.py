@@ -1,85 +1,81 @@
 """Measures blocks on Dask workers."""
 
 import functools
-import logging
+import itertools
 import pickle
 import sys
+import threading
 from collections import deque
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
+import cloudpickle
+
 from csiloop.components import CsiloopError
+from csiloop.components.core.chunks import chunk_slices
 
 from ..core.runtime import load_keras
 from .blocks import Block
 from .plan import Measured, Plan, joined
+from .workers import one_blas_thread
 
 _CONNECT_S = 10
-# Left alone, every Dask process wakes 150 times a second to watch itself.
-_NO_SELF_SAMPLING = {"distributed.worker.profile.enabled": False, "distributed.admin.tick.interval": "1s"}
 
 
 @contextmanager
-def dask_client(workers: int | None, scheduler: str | None) -> Iterator[Any]:
-    """A client of the scheduler at that address, or of `workers` new processes that listen on loopback only."""
+def dask_client(scheduler: str) -> Iterator[Any]:
+    """A client of the scheduler at that address."""
     try:
-        import dask
-        from distributed import Client, LocalCluster
+        from distributed import Client
     except ImportError as error:
-        raise CsiloopError("--workers and --scheduler need Dask: pip install 'csiloop[cluster]'") from error
-    with ExitStack() as stack:
-        stack.enter_context(dask.config.set(_NO_SELF_SAMPLING))
-        cluster = scheduler or stack.enter_context(
-            LocalCluster(
-                n_workers=workers,
-                threads_per_worker=1,
-                memory_limit=0,
-                host="127.0.0.1",
-                dashboard_address=None,
-                scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
-                silence_logs=logging.CRITICAL,
-            )
-        )
-        try:
-            client = stack.enter_context(Client(cluster, timeout=_CONNECT_S, set_as_default=False))
-        except (OSError, ValueError) as error:
-            raise CsiloopError(f"no Dask scheduler answers at {scheduler}: {error}") from error
+        raise CsiloopError("--scheduler needs Dask: pip install 'csiloop[cluster]'") from error
+    try:
+        client = Client(scheduler, timeout=_CONNECT_S, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise CsiloopError(f"no Dask scheduler answers at {scheduler}: {error}") from error
+    with client:
         yield client
 
 
-def measure_on(client: Any, plan: Plan, blocks: Iterable[Block], done: set[int]) -> Iterator[Measured]:
+def measure_on(
+    client: Any, plan: Plan, blocks: Sequence[Block], done: set[int], on_jobs: Callable[[int], None]
+) -> Iterator[Measured]:
     """Each block's samples, in order. Only a few are in flight, so that jobs which become `done` stop early.
 
     A task holds all that it needs, so the scheduler can give it to another worker when one dies.
     """
-    import cloudpickle
     from distributed import KilledWorker
 
     packed, waiting = cloudpickle.dumps(plan), iter(blocks)
-    in_flight: deque[Any] = deque()
-    while True:
-        room = 2 * max(1, sum(client.nthreads().values())) - len(in_flight)
-        for _, block in zip(range(room), waiting, strict=False):
-            in_flight.append(client.submit(_measure, packed, plan.search_paths, block, set(done), pure=False))
-        if not in_flight:
-            return
+    in_flight: deque[list[Any]] = deque()
+    for awaited in blocks:
+        room = 2 * max(1, sum(client.nthreads().values()))
+        for block in itertools.islice(waiting, max(0, room - len(in_flight))):
+            # With fewer blocks than workers, a block's chains are shared out.
+            parts = plan.by_chain(block)
+            shares = [parts[some] for some in chunk_slices(len(parts), len(parts) * len(blocks) // room)]
+            submit = functools.partial(client.submit, _measure, packed, plan.search_paths, set(done), pure=False)
+            in_flight.append([submit(share) for share in shares])
         try:
-            yield in_flight.popleft().result()
+            measured = joined(task.result() for task in in_flight.popleft())
         except KilledWorker as error:
             raise CsiloopError(
                 "workers keep dying on one block; give them more memory, or lower block_users"
             ) from error
+        on_jobs(len(awaited.jobs))
+        yield measured
 
 
-def _measure(packed: bytes, search_paths: list[str], block: Block, done: set[int]) -> Measured:
+def _measure(packed: bytes, search_paths: list[str], done: set[int], parts: list[Block]) -> Measured:
     sys.path += [folder for folder in search_paths if folder not in sys.path]
-    plan = _unpack(packed)
-    return joined(plan.measure(part, done) for part in plan.by_chain(block))
+    plan = _unpack(packed, threading.get_ident())
+    return joined(plan.measure(part, done) for part in parts)
 
 
-@functools.lru_cache(maxsize=1)
-def _unpack(packed: bytes) -> Plan:
-    """Kept between tasks, with the layers that it has made."""
+@functools.lru_cache(maxsize=4)
+def _unpack(packed: bytes, thread: int) -> Plan:
+    """Kept between a thread's tasks, with the layers that it has made and the block that it has open."""
     load_keras()
+    one_blas_thread()
     return pickle.loads(packed)

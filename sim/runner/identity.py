@@ -15,9 +15,10 @@ from ..loop.run import LoopRun
 from ..loop.settings import MethodSettings
 from ..scenario.loading import Scenario
 from ..scenario.resolved import resolved_toml
+from ..scores.base import Score
 from ..scores.own_metric import OwnMetric
 from ..scores.setup import Setup
-from .blocks import Job
+from .blocks import Job, users_that_fit
 from .plan import Plan
 
 _PROBED_USERS = 16
@@ -40,19 +41,14 @@ class StudyIdentity:
     def of(cls, scenario: Scenario, plan: Plan) -> Self:
         setups = [point.setup for point in plan.points]
         methods = [*(method for setup in setups for method in setup.methods.values()), *plan.own_metrics.values()]
-        links = {setup.link.precoder: setup for setup in setups if is_users_own(setup.link.precoder)}
         # This also imports the precoders' modules, which the digest reads.
-        precoded = [precoder_probe(own, setup.link.users, setup.gnb.panel.ports) for own, setup in links.items()]
-        methods += [MethodSettings(name=own) for own in links]
+        probe = probe_of(plan)
+        precoders = dict.fromkeys(setup.link.precoder for setup in setups)
+        methods += [MethodSettings(name=own) for own in precoders if is_users_own(own)]
         parts = [resolved_toml(scenario), methods_digest(methods)]
         for setup in {setup.channel: setup for setup in setups}.values():
             source: Any = setup.channel.file and open_channels(setup)
             parts += [repr(setup.channel), source.fingerprint if source else ""]
-        own = {method: setup for setup in setups for method in setup.methods.values() if method.is_users_own}
-        probe = [value for setup in own.values() for value in _probe(plan, setup)]
-        own_jobs = {job.score.name: job for job in plan.jobs if isinstance(job.score, OwnMetric)}
-        probe += [value for job in own_jobs.values() for value in _metric_probe(plan, job)]
-        probe += [value for values in precoded for value in values]
         return cls(hashlib.sha256(repr(parts).encode()).hexdigest(), probe)
 
     def has_probe(self, saved: Any) -> bool:
@@ -60,8 +56,22 @@ class StudyIdentity:
         return np.shape(saved) == (len(self.probe),) and np.allclose(saved, self.probe, rtol=0, atol=tolerance)
 
 
+def probe_of(plan: Plan) -> list[float]:
+    """What each of the user's own methods, metrics and precoders computes for the first few users."""
+    if plan.probe is None:
+        setups = [job.setup for job in plan.jobs]
+        own = {method: setup for setup in setups for method in setup.methods.values() if method.is_users_own}
+        own_jobs = {job.score.name: job for job in plan.jobs if isinstance(job.score, OwnMetric)}
+        links = {setup.link.precoder: setup for setup in setups if is_users_own(setup.link.precoder)}
+        probes = [_probe(plan, setup) for setup in own.values()]
+        probes += [_metric_probe(plan, job) for job in own_jobs.values()]
+        probes += [precoder_probe(name, setup.link.users, setup.gnb.panel.ports) for name, setup in links.items()]
+        plan.probe = [value for values in probes for value in values]
+    return plan.probe
+
+
 def _first_users(plan: Plan, setup: Setup) -> LoopRun:
-    users = plan.users(setup)[:_PROBED_USERS]
+    users = plan.users(setup)[: min(_PROBED_USERS, max(1, users_that_fit(setup, Score.of(setup))))]
     return plan.run(setup, open_channels(setup)[users.start : users.stop])
 
 

@@ -49,6 +49,8 @@ class Plan:
 
     # The deployment and users that were measured last, and their channels and cache for each number of users.
     _open: tuple[Hashable, dict[int, tuple[Channels, BlockCache]]] = (None, {})
+    # What the user's own methods compute, once `identity.probe_of` has been asked.
+    probe: list[float] | None = None
 
     def __init__(self, scenario: Scenario) -> None:
         points, misfits = expand(scenario)
@@ -74,7 +76,7 @@ class Plan:
 
     def __getstate__(self) -> dict[str, Any]:
         """A worker needs only the jobs, and builds its own layers."""
-        return {"jobs": self.jobs, "_layers": LayerCache()}
+        return {"jobs": self.jobs, "notes": [], "_layers": LayerCache()}
 
     def loop(self, setup: Setup) -> FeedbackLoop:
         return build_loop(setup, setup.codec, setup.upsampler, setup.link.rank, self._layers, setup.predictor)
