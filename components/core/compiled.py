@@ -17,3 +17,15 @@ def compiled(**options: Any) -> Callable[[Callable], Any]:
         return dispatcher
 
     return decorate
+
+
+# Without `fastmath`, Numba neither reorders sums nor fuses a product with a sum, so IEEE 754 fixes every last bit.
+exact = compiled(error_model="numpy", no_cfunc_wrapper=True)
+# For what only compiled code calls, and allocates nothing. It then counts no references, and compiles sooner.
+exact_part = compiled(error_model="numpy", no_cfunc_wrapper=True, no_cpython_wrapper=True, _nrt=False, forceinline=True)
+
+
+@exact_part
+def squared_size(x: complex) -> float:
+    """|x|² of one number."""
+    return x.real * x.real + x.imag * x.imag

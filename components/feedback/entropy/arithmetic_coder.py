@@ -1,94 +1,105 @@
-"""Arithmetic coding of a report's symbols into a fixed number of bits, with no end marker.
+"""Arithmetic coding of a report's symbols into a fixed number of bits. One routine both writes and reads a symbol.
 
-An interval at least 2^-bits wide contains a number of that many bits. Both ends add up the code lengths, and stop as
-soon as the next symbol might not fit.
+An interval at least 2^-bits wide contains a number of that many bits. Both ends add up the code lengths and stop as
+soon as the next symbol might not fit, so no bit marks the end.
+
+A coder is an int64 array. After the entry `LEFT`, it holds two long numbers in digits of `TOTAL_BITS` bits, the lowest
+first: the unit, which is 1/`TOTAL` of the interval, and the stream's offset into the interval.
 """
-
-from typing import NamedTuple
 
 import numpy as np
 
-from . import quantizer
-from .context_model import Prediction
-from .quantizer import TOTAL, TOTAL_BITS
+from ...core.compiled import exact_part
+from .quantizer import BIT, SPOKES_PER_RING, TOTAL, TOTAL_BITS, Tables
 
+# The code length that remains, in 1/BIT bits. It is for the caller to keep.
+LEFT = 0
+# Stands for a symbol that is to be read.
+UNKNOWN = -1
+# The numbers have this many bits below the stream's last, so that rounding the unit down loses nothing.
 _GUARD_BITS = 128
+_PLACES = np.arange(TOTAL_BITS)
 
 
-class Interval:
-    """A batch of arithmetic coders, on Python's unbounded integers so that there is no carry to handle."""
-
-    def __init__(self, bits: np.ndarray) -> None:
-        """Reads `bits` [batch, bit]. To write, start from zeros."""
-        self._length, padding = bits.shape[1], -bits.shape[1] % 8
-        numbers = (int.from_bytes(row.tobytes()) << (_GUARD_BITS - padding) for row in np.packbits(bits, axis=1))
-        self._offset = np.array(list(numbers), object)
-        self._unit = np.full(len(bits), 1 << (self._length + _GUARD_BITS - TOTAL_BITS), object)
-
-    def peek(self, rows: np.ndarray) -> np.ndarray:
-        """Where the streams of `rows` point, from 0 to `TOTAL` − 1."""
-        return np.minimum(self._offset[rows] // self._unit[rows], TOTAL - 1).astype(np.int64)
-
-    def narrow(self, rows: np.ndarray, start: np.ndarray, size: np.ndarray) -> None:
-        unit = self._unit[rows]
-        self._offset[rows] -= unit * start
-        self._unit[rows] = (unit * size) >> TOTAL_BITS
-
-    def choice(self, rows: np.ndarray, edges: np.ndarray, tables: np.ndarray, chosen: np.ndarray | None) -> np.ndarray:
-        """Writes `chosen`, or reads it, with each row's table among the `quantizer.stacked` edges."""
-        if chosen is None:
-            chosen = (np.searchsorted(edges.ravel(), self.peek(rows) + TOTAL * tables, "right") - 1) % edges.shape[1]
-        start = edges[tables, chosen]
-        self.narrow(rows, start - TOTAL * tables, edges[tables, chosen + 1] - start)
-        return chosen
-
-    def written(self) -> np.ndarray:
-        """The lowest stream inside each interval, uint8 [batch, bit]."""
-        size = -(-self._length // 8)
-        data = b"".join((-(offset >> _GUARD_BITS)).to_bytes(size) for offset in self._offset)
-        return np.unpackbits(np.frombuffer(data, np.uint8).reshape(-1, size), axis=1)[:, -self._length :]
+def reader(bits: np.ndarray) -> np.ndarray:
+    """A coder for each stream of [..., bit]."""
+    batch, length = bits.shape[:-1], bits.shape[-1] + _GUARD_BITS
+    numbers = np.zeros((*batch, 2, length + -length % TOTAL_BITS), np.uint8)
+    numbers[..., 0, length - TOTAL_BITS] = 1
+    numbers[..., 1, _GUARD_BITS:length] = bits[..., ::-1]
+    digits = numbers.reshape(*batch, -1, TOTAL_BITS) @ (1 << _PLACES)
+    return np.concatenate([np.full((*batch, 1), BIT * bits.shape[-1]), digits], axis=-1)
 
 
-class Points(NamedTuple):
-    """The chosen point of each coefficient, and the classes that were predicted for it, [..., position]."""
-
-    ring: np.ndarray
-    spoke: np.ndarray
-    odds: np.ndarray
-    spread: np.ndarray
-
-    @staticmethod
-    def of(stacked: np.ndarray) -> "Points":
-        """From [..., position, field], as the search keeps them."""
-        return Points(*np.moveaxis(stacked, -1, 0).astype(np.int64))
+def writer(*shape: int) -> np.ndarray:
+    """A coder for each stream of the `shape` [..., bit]. It reads the highest stream, whose offset tells the lowest."""
+    return reader(np.ones(shape, np.uint8))
 
 
-def write_points(interval: Interval, start: int, points: Points) -> None:
-    """Writes each report up to its last non-zero ring. Zero is the lowest symbol, so the rest then reads as zeros."""
-    ring, spoke, odds, spread = (x.T for x in points)
-    last = ((ring > 0) * np.arange(len(ring))[:, None]).max(axis=0)
-    for at in range(start, last.max() + 1):
-        _code_point(interval, np.flatnonzero(last >= at), Points(ring[at], spoke[at], odds[at], spread[at]), False)
+def written(coder: np.ndarray, bits: int) -> np.ndarray:
+    """The lowest stream inside each writer's interval, uint8 [..., bit]."""
+    if (coder[..., LEFT] < 0).any():
+        raise ValueError("the symbols do not fit into the report")
+    offset = coder[..., 1 + coder.shape[-1] // 2 :, None]
+    complement = (~offset >> _PLACES & 1).astype(np.uint8).reshape(*coder.shape[:-1], -1)
+    return complement[..., _GUARD_BITS + bits - 1 : _GUARD_BITS - 1 : -1]
 
 
-def read_point(interval: Interval, prediction: Prediction) -> tuple[np.ndarray, np.ndarray]:
-    """The next ring and spoke of each report."""
-    ring, spoke = np.zeros((2, len(prediction.live)), np.int64)
-    _code_point(
-        interval, np.flatnonzero(prediction.live), Points(ring, spoke, prediction.odds, prediction.spread), True
-    )
+@exact_part
+def peek(coder: np.ndarray) -> int:
+    """Where a reader's stream points, from 0 to `TOTAL` − 1."""
+    unit, offset = coder[1 : 1 + len(coder) // 2], coder[1 + len(coder) // 2 :]
+    leading_unit, leading_offset = 0.0, 0.0
+    for digit in range(len(unit) - 1, -1, -1):
+        leading_unit, leading_offset = leading_unit * TOTAL + unit[digit], leading_offset * TOTAL + offset[digit]
+        if leading_unit > TOTAL * TOTAL:
+            break
+    # Only a stream that no UE wrote can point outside the interval, or use up the guard bits.
+    quotient = min(leading_offset / max(leading_unit, 1.0), TOTAL - 0.5)
+    nearest, borrow = int(quotient + 0.5), 0
+    if abs(quotient - nearest) > 1e-3 or nearest == 0:
+        return int(quotient)
+    for digit in range(len(unit)):
+        borrow = (borrow + offset[digit] - nearest * unit[digit]) >> TOTAL_BITS
+    return nearest - (borrow < 0)
+
+
+@exact_part
+def narrow(coder: np.ndarray, start: int, size: int) -> None:
+    """Takes the symbol that holds `size` out of `TOTAL` from `start` on."""
+    unit, offset = coder[1 : 1 + len(coder) // 2], coder[1 + len(coder) // 2 :]
+    borrow, carry = 0, unit[0] * size >> TOTAL_BITS
+    for digit in range(len(unit) if start else 0):
+        borrow += offset[digit] - unit[digit] * start
+        offset[digit], borrow = borrow & (TOTAL - 1), borrow >> TOTAL_BITS
+    for digit in range(len(unit) - 1):
+        carry += unit[digit + 1] * size
+        unit[digit], carry = carry & (TOTAL - 1), carry >> TOTAL_BITS
+    unit[-1] = carry
+
+
+@exact_part
+def code_symbol(coder: np.ndarray, edges: np.ndarray, symbol: int) -> int:
+    """Writes `symbol`, or reads it if it is `UNKNOWN`. Symbol k holds `edges` k to k + 1, out of `TOTAL`."""
+    if symbol == UNKNOWN:
+        pointer, symbol = peek(coder), 0
+        while symbol < len(edges) - 2 and edges[symbol + 1] <= pointer:
+            symbol += 1
+    narrow(coder, edges[symbol], edges[symbol + 1] - edges[symbol])
+    return symbol
+
+
+@exact_part
+def code_point(coder: np.ndarray, table: Tables, odds: int, spread: int, ring: int, spoke: int) -> tuple[int, int]:
+    """Writes a point of the quantiser, or reads it if `ring` is `UNKNOWN`: whether it is 0, its ring and its spoke."""
+    reading, zero_size = ring == UNKNOWN, table.zero_size[odds]
+    if peek(coder) < zero_size if reading else ring == 0:
+        narrow(coder, 0, zero_size)
+        return 0, 0
+    narrow(coder, zero_size, TOTAL - zero_size)
+    ring = 1 + code_symbol(coder, table.ring_edges[spread], UNKNOWN if reading else ring - 1)
+    spokes = SPOKES_PER_RING * ring
+    if reading:
+        spoke = min(peek(coder) // (TOTAL // spokes), spokes - 1)
+    narrow(coder, spoke * (TOTAL // spokes), TOTAL // spokes)
     return ring, spoke
-
-
-def _code_point(interval: Interval, rows: np.ndarray, point: Points, reading: bool) -> None:
-    """Codes whether the ring is 0, then the ring, then the spoke. Reading fills in the point's ring and spoke."""
-    table, (ring, spoke, odds, spread) = quantizer.tables(), point
-    zero_size = table.zero_size[odds[rows]]
-    sent = interval.peek(rows) >= zero_size if reading else ring[rows] > 0
-    interval.narrow(rows, zero_size * sent, np.where(sent, TOTAL - zero_size, zero_size))
-    if len(rows := rows[sent]):
-        ring[rows] = 1 + interval.choice(rows, table.ring_edges, spread[rows], None if reading else ring[rows] - 1)
-        size = quantizer.spoke_size(ring[rows])
-        if reading:
-            spoke[rows] = np.minimum(interval.peek(rows) // size, quantizer.SPOKES_PER_RING * ring[rows] - 1)
-        interval.narrow(rows, spoke[rows] * size, size)

@@ -4,6 +4,7 @@ A frame is four whole numbers, [..., 4]: the polarisation basis, and the origin'
 """
 
 import math
+from functools import cached_property
 
 import numpy as np
 
@@ -59,6 +60,12 @@ class Frames:
 
     def from_taps(self, taps: Array) -> Array:
         return from_delays(taps * like(self._recentre.conj(), taps))
+
+    @cached_property
+    def tap_matrices(self) -> tuple[np.ndarray, np.ndarray]:
+        """`to_taps` and `from_taps` as matrices that multiply from the right."""
+        identity = np.eye(self.shape[4], dtype=np.complex64)
+        return self.to_taps(identity), self.from_taps(identity)
 
     @property
     def beam_flops(self) -> float:

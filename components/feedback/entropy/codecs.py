@@ -1,6 +1,7 @@
 """The two entropy codecs as Keras layers."""
 
 import math
+from itertools import chain
 from numbers import Integral
 from typing import Any, ClassVar
 
@@ -19,8 +20,8 @@ from ..base import ChannelCodec, Codec, PrecoderCodec
 from ..bits import pack, unpack
 from ..eigenvectors import phases, unit_norm
 from ..quantizers import GAIN_BITS, decode_gain, encode_gain
-from .arithmetic_coder import Points
 from .beam_delay_frames import Frames
+from .context_model import PREDICTION_FLOPS
 from .encoder import Candidates, Moves, SearchOptions, Trials, choice_flops, choose
 from .header import field_priors, least_bits
 from .network import EntropyNetwork
@@ -32,8 +33,7 @@ from .training_inputs import declared_inputs, replay
 
 # Weights are trained for one layout of the bitstream. Raise this whenever that layout changes.
 STREAM_VERSION = 1
-_LANES_PER_CHUNK = 2560
-_COEFFICIENTS_PER_CHUNK = 2**19
+_COEFFICIENTS_PER_CHUNK = 2**15
 # A training batch has budgets from `bits` down to this share of it.
 _LEAST_TRAINING_SHARE = 1 / 16
 _TRAINING_PATHS = 5
@@ -74,9 +74,8 @@ class EntropyCodec(Learned, Codec):
         self._stream_bits = min(self.bits - self.side_bits, 256 + _MOST_BITS_PER_COEFFICIENT * math.prod(shape))
         # The scan stops far past where the bits can run out, so that the time depends on the bits and not the band.
         self._scan_length = min(math.prod(shape), 256 + 4 * self.bits)
-        self._chunk_reports = min(
-            _LANES_PER_CHUNK // max(self.paths, 8), 1 + _COEFFICIENTS_PER_CHUNK // math.prod(shape)
-        )
+        self._chunk_reports = 1 + _COEFFICIENTS_PER_CHUNK // math.prod(shape)
+        self._last_model: SharedModel | None = None
         self.adopt(EntropyNetwork(self.of_precoders))
 
     @property
@@ -93,16 +92,20 @@ class EntropyCodec(Learned, Codec):
     def encoder_flops(self, report: np.ndarray) -> float:
         """Runs the search on these reports, since they decide how often it calls the network."""
         model = self._model()
-        in_chunks(lambda chunk: self._encode(chunk, model)[0], self._chunk_reports, report)
-        return model.network.flops / len(report) + choice_flops(model, self._options)
+        predictions = in_chunks(lambda chunk: self._chosen(chunk, model).predictions, self._chunk_reports, report)
+        return choice_flops(model, self._options, float(predictions.mean()))
 
     def decoder_flops(self, bits: np.ndarray) -> float:
         """Reads these reports, since each calls the network until its bits run out."""
         model = self._model()
-        model.receive(self._stream(bits))
-        after = refine_flops(model.weights.refiner, model.scan) + model.frames.tap_flops + model.frames.beam_flops
+        _, received, predictions = model.receive(self._stream(bits), model.code)
+        after = (
+            refine_flops(model.weights.refiner, received, model.places)
+            + model.frames.tap_flops
+            + model.frames.beam_flops
+        )
         orthonormal = self.of_precoders * self.frequencies * flops.svd(self.streams, self.panel.ports)
-        return model.network.flops / len(bits) + after + orthonormal
+        return PREDICTION_FLOPS * predictions / len(bits) + after + orthonormal
 
     def training_call(self, report: Array, uplink: Array | None) -> Array:
         """The decoded report. Gradients reach the refiner, and reach the input as if coding only added noise.
@@ -171,18 +174,24 @@ class EntropyCodec(Learned, Codec):
         return make_scan(self._frames.shape, self._scan_length)
 
     def _model(self) -> SharedModel:
+        """The model of the present weights. Its tables are kept until the weights change."""
         groups = (getattr(self.network, name) for name in Weights._fields)
-        weights = Weights(*([to_numpy(weight) for weight in group] for group in groups))
-        return SharedModel(self._frames, self._scan, weights, self.of_precoders)
+        weights, model = Weights(*([np.array(to_numpy(x)) for x in group] for group in groups)), self._last_model
+        if model is None or not all(map(np.array_equal, chain(*weights), chain(*model.weights))):
+            model = SharedModel(self._frames, self._scan, weights, self.of_precoders, self._stream_bits)
+            self._last_model = model
+        return model
 
     @property
     def _options(self) -> SearchOptions:
         return SearchOptions(self.moves, self.trials, self.paths, _RETRIES)
 
+    def _chosen(self, report: np.ndarray, model: SharedModel) -> Candidates:
+        return choose(model, self._normalized(report), model.code, self._options)
+
     def _encode(self, report: np.ndarray, model: SharedModel) -> tuple[np.ndarray, Candidates]:
-        bits, options = self._stream_bits, self._options
-        chosen = choose(model, self._normalized(report), model.header_code(np.full(len(report), bits)), options)
-        stream = model.write(chosen.headers[:, 0], Points.of(chosen.points[:, 0]), bits)
+        chosen = self._chosen(report, model)
+        stream = model.write(chosen.headers[:, 0], chosen.points[:, 0], model.code)
         return pad(np.hstack([*self._side_fields(report, chosen), stream]), self.bits), chosen
 
     def _read(self, bits: np.ndarray) -> np.ndarray:

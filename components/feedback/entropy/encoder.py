@@ -7,17 +7,19 @@ import numpy as np
 
 from ...core.arrays import power
 from ..eigenvectors import phases
-from .beam_delay_frames import Frames
+from .context_model import PREDICTION_FLOPS
+from .free_phases import sharpen, start_from_strongest, turn_towards
 from .header import LEVELS, LEVELS_PER_OCTAVE, HeaderCode
-from .quantizer import BIT, ERROR_PER_BIT
-from .rate_estimates import estimated_bits, estimated_saving, step_for_bits
+from .quantizer import BIT, ERROR_PER_BIT, tables
+from .rate_estimates import bits_and_saving, step_for_bits
 from .shared_model import SharedModel
-from .tree_search import last_worthwhile, search
+from .tree_search import Goals, search
 
 Moves = tuple[tuple[int, int, int, int], ...]
 Trials = tuple[tuple[int, float], ...]
 
-_SHARPENINGS = (3, 10)  # rounds of `_sharpened` for every frame, and then for the best ones
+_SHARPENINGS = (3, 10)  # rounds of `sharpen` for every frame, and then for the best ones
+_NO_FREE_PHASES = np.zeros((0, 0, 0, 0), np.complex64), np.zeros(0, int), np.zeros((0, 0), np.complex64)
 
 
 class SearchOptions(NamedTuple):
@@ -33,6 +35,7 @@ class Candidates(NamedTuple):
     """Ways to send each report, [batch, trial, ...].
 
     `error` is a share of the report's power. `spare` is the bits left over or, if negative, roughly those lacking.
+    `predictions` counts those of the context model that it took to find a candidate.
     """
 
     headers: np.ndarray
@@ -42,11 +45,13 @@ class Candidates(NamedTuple):
     values: np.ndarray
     error: np.ndarray
     spare: np.ndarray
+    predictions: np.ndarray
 
     def best(self, *others: "Candidates") -> "Candidates":
         """Keeps each report's trial with the least error, among these candidates and the others."""
         joined = Candidates(*(np.concatenate(fields, axis=1) for fields in zip(self, *others, strict=True)))
-        return Candidates(*(_pick(field, joined.error.argmin(axis=1)[:, None]) for field in joined))
+        best = Candidates(*(_pick(field, joined.error.argmin(axis=1)[:, None]) for field in joined))
+        return best._replace(predictions=joined.predictions.sum(axis=1, keepdims=True))
 
     def of(self, reports: np.ndarray) -> "Candidates":
         return Candidates(*(field[reports] for field in self))
@@ -59,7 +64,7 @@ def choose(model: SharedModel, reports: np.ndarray, code: HeaderCode, options: S
     headers, beams = headers[:, ranks], beams[:, ranks]
     step = step[:, ranks] * np.array([factor for _, factor in options.trials], np.float32)
     if model.of_precoders:
-        first = np.abs(model.frames.to_taps(beams)[..., 0, 0, 0, 0, 0])
+        first = np.abs(beams[..., 0, 0, 0, 0, :].sum(axis=-1)) / np.float32(math.sqrt(beams.shape[-1]))
         level = np.rint(LEVELS_PER_OCTAVE * np.log2(np.clip(first / step, LEVELS[0], LEVELS[-1]))).astype(int)
         headers = code.affordable(np.concatenate([headers, level[..., None]], axis=2))
     previews = []
@@ -70,12 +75,13 @@ def choose(model: SharedModel, reports: np.ndarray, code: HeaderCode, options: S
     return _retried(model, code, best, options)
 
 
-def choice_flops(model: SharedModel, options: SearchOptions) -> float:
-    """The real operations of `choose` for one report, except the network's. Retries add little else."""
+def choice_flops(model: SharedModel, options: SearchOptions, predictions: float) -> float:
+    """The real operations of `choose` for a report that takes so many `predictions`. Retries add little else."""
     frames, ranked, best = model.frames, len(options.moves), max(options.trials)[0] + 1
     # A rate estimate takes about 15 operations for each scanned coefficient, and finding a step takes 8 estimates.
     estimates = 15 * len(model.scan.order) * (2 * ranked + 8 * (1 + best))
     total = ranked * frames.beam_flops + (ranked + best + 2) * frames.tap_flops + estimates
+    total += predictions * PREDICTION_FLOPS
     if model.of_precoders:
         # A round of sharpening, or a path's error, takes its transforms and about 20 operations for each entry.
         rounds = ranked * _SHARPENINGS[0] + best * _SHARPENINGS[1] + len(options.trials) + options.paths / 2
@@ -85,14 +91,14 @@ def choice_flops(model: SharedModel, options: SearchOptions) -> float:
 
 def _retried(model: SharedModel, code: HeaderCode, best: Candidates, options: SearchOptions) -> Candidates:
     """Searches again at a better step. At high rates a wrong step runs out of bits early, or leaves many unused."""
-    latest, reports = best, np.arange(len(best.step))
+    latest, reports, budgets = best, np.arange(len(best.step)), np.broadcast_to(code.bits, len(best.step))
     for retry in range(options.retries):
-        wrong_step = (latest.spare[:, 0] < 0) | (latest.spare[:, 0] > 8 + 0.06 * 2**retry * code.bits[reports])
+        wrong_step = (latest.spare[:, 0] < 0) | (latest.spare[:, 0] > 8 + 0.06 * 2**retry * budgets[reports])
         latest, reports = latest.of(wrong_step), reports[wrong_step]
         if not len(reports):
             break
         powers = _powers(model, latest.beams)
-        spent = estimated_bits(powers / (latest.step * latest.step)[..., None]).sum(axis=-1)
+        spent = bits_and_saving(powers, latest.step)[0]
         # Running out costs far more than falling short, so the move errs towards a coarser step.
         step = step_for_bits(powers, spent + np.where(latest.spare < 0, 1.5, 0.8) * latest.spare - 0.01 * spent)
         headers = best.headers.copy()
@@ -115,7 +121,9 @@ def aligned_beams(model: SharedModel, chosen: Candidates) -> np.ndarray:
     """The candidates' beams. For precoders, each subband's free phase is turned to match what the gNB will decode."""
     if not model.of_precoders:
         return chosen.beams
-    return _turned_towards(chosen.beams, model.frames.from_taps(model.scan.scatter(chosen.values)))
+    beams = chosen.beams.copy()
+    turn_towards(_by_layer(beams), _by_layer(model.frames.from_taps(model.scan.scatter(chosen.values))))
+    return beams
 
 
 def _ranked_frames(
@@ -129,32 +137,21 @@ def _ranked_frames(
     headers = code.affordable(peaks)
     beams, bits = frames.to_beams(reports[:, None], headers), (code.left(headers) / BIT).astype(np.float32)
     if model.of_precoders:
-        strength = power(beams).sum(axis=-1, keepdims=True)
-        beams = _turned_towards(beams, strength == strength.max(axis=(-4, -3, -2), keepdims=True))
+        start_from_strongest(_by_layer(beams))
     step = step_for_bits(_powers(model, beams[:, :1]), bits[:, :1])
     if model.of_precoders:
-        beams = _sharpened(frames, beams, step, _SHARPENINGS[0])
-    merit = estimated_saving(_powers(model, beams) / (step * step)[..., None]) + ERROR_PER_BIT * bits
+        sharpen(_by_layer(beams), step[:, 0], *frames.tap_matrices, _SHARPENINGS[0])
+    merit = bits_and_saving(_powers(model, beams), step.repeat(bits.shape[1], axis=1))[1] + ERROR_PER_BIT * bits
     order = np.argsort(-merit, axis=1, kind="stable")[:, : max(options.trials)[0] + 1]
     headers, beams, bits = (_pick(x, order) for x in (headers, beams, bits))
     if model.of_precoders:
-        beams = _sharpened(frames, beams, step, _SHARPENINGS[1])
+        sharpen(_by_layer(beams), step[:, 0], *frames.tap_matrices, _SHARPENINGS[1])
     return headers, beams, step_for_bits(_powers(model, beams), bits)
 
 
 def _powers(model: SharedModel, beams: np.ndarray) -> np.ndarray:
     """The powers of the scanned coefficients. The floor keeps the step of a silent report above zero."""
     return power(model.scan.gather(model.frames.to_taps(beams))) + np.float32(1e-12)
-
-
-def _sharpened(frames: Frames, beams: np.ndarray, step: np.ndarray, rounds: int) -> np.ndarray:
-    """Precoders [batch, frame, *shape] with phases that gather their power into the taps above `step` [batch, 1]."""
-    for _ in range(rounds):
-        taps = frames.to_taps(beams)
-        powers = power(taps)
-        kept = powers / (powers + (step * step).reshape(-1, 1, 1, 1, 1, 1, 1))
-        beams = _turned_towards(beams, frames.from_taps(taps * kept))
-    return beams
 
 
 def _searched(
@@ -168,44 +165,24 @@ def _searched(
         taps, beams = (x * phases(first.conj()) for x in (taps, beams))
         exact = np.abs(first[..., 0, 0, 0, 0, 0]) / LEVELS[headers[..., -1]].astype(np.float32)
         step = np.clip(exact, step / 1.3, step * 1.3)
-    targets = (scan.gather(taps) / step[..., None]).reshape(step.size, -1)
-    order = np.argsort(-last_worthwhile(targets), kind="stable")
-    lanes = np.repeat(order, paths)
-    context = model.context(headers.reshape(step.size, -1)[lanes], left.ravel()[lanes])
-    points, values, valid = search(context, model.start, targets[order])
-    back = np.argsort(order).reshape(trials)
-
-    if model.of_precoders:
-        decoded = frames.from_taps(scan.scatter(values[back]))
-        norms = _inner(decoded, decoded).real * math.prod(scan.shape[1:4]) + 1e-9
-        errors = 1 - (power(_inner(decoded, beams[:, :, None])) / norms).reshape(*trials, paths, -1).mean(axis=-1)
-    else:
-        missed = power(values[back] - targets.reshape(*trials, 1, -1)).sum(axis=-1) * (step * step)[..., None]
-        unscanned = power(taps - scan.scatter(scan.gather(taps))).reshape(*trials, 1, -1).sum(axis=-1)
-        errors = (missed + unscanned) / math.prod(scan.shape)
-    errors = np.where(valid[back], errors, np.inf)
-    path = errors.argmin(axis=-1)
-    spare = _spare_bits(targets.reshape(*trials, -1), values[back, path], context.remaining[back * paths + path])
-    return Candidates(headers, beams, step, points[back, path], values[back, path], errors.min(axis=-1), spare)
+    targets = scan.gather(taps) / step[..., None]
+    known = (left.ravel(), model.first_coefficients(headers).ravel())
+    free = (
+        (_by_layer(beams).reshape(step.size, *_by_layer(beams).shape[2:]), scan.order, frames.tap_matrices[1])
+        if model.of_precoders
+        else _NO_FREE_PHASES
+    )
+    found = search(model.context, model.start, Goals(targets.reshape(step.size, -1), *known, *free), paths, tables())
+    points, values, error, spare, predictions = (x.reshape(*trials, *x.shape[1:]) for x in found)
+    if not model.of_precoders:
+        unscanned = np.where(scan.positions < len(scan.order), 0, power(taps).reshape(*trials, -1)).sum(axis=-1)
+        error = (error * step * step + unscanned) / math.prod(scan.shape)
+    return Candidates(headers, beams, step, points, values, error, spare, predictions)
 
 
-def _spare_bits(targets: np.ndarray, values: np.ndarray, remaining: np.ndarray) -> np.ndarray:
-    """The bits left over. If unsent large coefficients cause much of the error, it is minus their cost instead."""
-    errors = power(targets - values)
-    unsent = (errors > 6) & (values == 0)
-    ran_out = (errors * unsent).sum(axis=-1) > 0.1 * errors.sum(axis=-1)
-    return np.where(ran_out, -(estimated_bits(power(targets)) * unsent).sum(axis=-1), remaining / BIT)
-
-
-def _turned_towards(beams: np.ndarray, guide: np.ndarray) -> np.ndarray:
-    """Precoders [..., *shape] with the phase at each layer and frequency that brings them nearest to `guide`."""
-    return beams * phases(_inner(beams, guide))
-
-
-def _inner(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """leftᴴ·right over the beams of [..., *shape], keeping their axes."""
-    products = left.conj() * right
-    return products.reshape(*products.shape[:-4], -1, products.shape[-1]).sum(axis=-2)[..., None, None, None, :]
+def _by_layer(beams: np.ndarray) -> np.ndarray:
+    """A view of [batch, n, *shape] as [batch, n, layer, beam, subband]."""
+    return beams.reshape(*beams.shape[:3], -1, beams.shape[-1])
 
 
 def _pick(x: np.ndarray, order: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 
 from ...core.arrays import Array, like, namespace
 from .beam_delay_frames import Frames
-from .quantizer import BIT, FINE, TOTAL, cost_of, stacked
+from .quantizer import BIT, FINE, TOTAL, cost_of
 
 HARMONICS = 8
 BUDGET_FEATURES = 6
@@ -54,23 +54,25 @@ def field_priors(weights: Sequence[Array], frames: Frames, features: Array, of_p
 
 
 class HeaderCode:
-    """The priors of a batch as whole numbers: each field's stacked `edges`, and its `costs` [batch, choice]."""
+    """The priors as whole numbers: `edges` [batch, field, choice + 1], and each field's `costs` [batch, choice].
+
+    Reports with the same budget may share a batch of one.
+    """
 
     def __init__(self, weights: Sequence[np.ndarray], frames: Frames, bits: np.ndarray, of_precoders: bool) -> None:
-        self.bits = bits
-        self.edges, self.costs = [], []
-        for prior in field_priors(
-            [w.astype(float) for w in weights], frames, budget_features(frames, bits), of_precoders
-        ):
+        priors = field_priors([w.astype(float) for w in weights], frames, budget_features(frames, bits), of_precoders)
+        self.bits, self.costs = bits, []
+        self.edges = np.full((len(bits), len(priors), 1 + max(prior.shape[1] for prior in priors)), TOTAL)
+        for field, prior in enumerate(priors):
             # Rounding a float64 to 24 bits hides its last digits, which may differ between machines.
             edges = np.rint(TOTAL * np.cumsum(np.pad(prior, ((0, 0), (1, 0))), axis=1)).astype(np.int64)
-            self.edges.append(stacked(edges))
+            self.edges[:, field, : edges.shape[1]] = edges
             self.costs.append(cost_of(np.diff(edges)))
 
     def left(self, headers: np.ndarray) -> np.ndarray:
         """The code length that remains after `headers` [batch, n, field], [batch, n]. Missing fields are cheapest."""
-        given = headers.shape[2]
-        spent = [np.take_along_axis(cost, headers[..., field], 1) for field, cost in enumerate(self.costs[:given])]
+        given, reports = headers.shape[2], np.arange(len(self.bits))[:, None]
+        spent = [cost[reports, headers[..., field]] for field, cost in enumerate(self.costs[:given])]
         spent += [cost.min(axis=1, keepdims=True) for cost in self.costs[given:]]
         return BIT * self.bits[:, None] - sum(spent)
 
@@ -78,8 +80,10 @@ class HeaderCode:
         """`headers`, with their last fields replaced by the likeliest wherever they would not fit."""
         headers = headers.copy()
         for field in reversed(range(headers.shape[2])):
+            if not (is_over := self.left(headers) < 0).any():
+                break
             likeliest = self.costs[field].argmin(axis=1)[:, None]
-            headers[..., field] = np.where(self.left(headers) < 0, likeliest, headers[..., field])
+            headers[..., field] = np.where(is_over, likeliest, headers[..., field])
         return headers
 
 

@@ -12,7 +12,7 @@ from . import context_model, header, quantizer, refiner
 from .beam_delay_frames import POLARIZATION_BASES
 from .scan_order import PLACE_FEATURES, STATIC_FEATURES
 
-_WIDTH = 64
+_WIDTH = context_model.HIDDEN
 _REFINER_WIDTH = 48
 
 

@@ -1,38 +1,51 @@
 """Quick estimates of bits and error, without the network. The UE picks frames and steps by them, and plans its bits.
 
-`powers` are those of coefficients in scan order, [..., position].
+`powers` are those of coefficients in scan order, float32 [..., position].
 """
 
 import numpy as np
 
+from ...core import vectors as v
+from ...core.compiled import exact, exact_part
+from ...core.vectors import WIDTH
 from .quantizer import ERROR_PER_BIT
 
 # A coefficient of this power, in steps, is sent half of the time.
 _EVEN_CHANCE = 0.9
 
 
-def estimated_bits(powers: np.ndarray) -> np.ndarray:
-    """What each coefficient will cost, from its power in steps and the rarity of large ones so far."""
-    sent = _chance_sent(powers)
-    rarity = np.arange(1, powers.shape[-1] + 1, dtype=np.float32) / (np.cumsum(sent, axis=-1) + 0.5)
-    return sent * (2 + np.log2((1 + powers) * (1 + rarity)))
+@exact_part
+def estimate(powers: np.ndarray, step: float, each: np.ndarray) -> tuple[float, float]:
+    """The bits of one report at a `step`, and the squared error in steps that coding removes.
+
+    `each` gets the bits of each coefficient, which follow from its power and the rarity of large ones so far.
+    """
+    total, removed, earlier, counts = v.filled(0), v.filled(0), v.filled(0.5), v.cumsum(v.filled(1))
+    for start in range(0, len(powers), WIDTH):
+        in_steps = v.load(powers, start, len(powers)) * (1 / (step * step))
+        cube = in_steps * in_steps * in_steps
+        sent = cube / (cube + _EVEN_CHANCE**3)
+        so_far = earlier + v.cumsum(sent)
+        bits = sent * (2 + v.log2((1 + in_steps) * (1 + (start + counts) / so_far)))
+        v.store(each, start, bits, len(each))
+        total, removed, earlier = total + bits, removed + sent * (in_steps - 0.2), v.filled(v.entry(so_far, WIDTH - 1))
+    return v.dot(total, 1), v.dot(removed, 1)
 
 
-def estimated_saving(powers: np.ndarray) -> np.ndarray:
-    """The squared error in steps that coding removes, minus its bits converted to error, [...]."""
-    return (_chance_sent(powers) * (powers - 0.2) - ERROR_PER_BIT * estimated_bits(powers)).sum(axis=-1, dtype=float)
+@exact
+def bits_and_saving(powers: np.ndarray, step: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """At `step` [batch, n]: the bits, and the error in steps that coding removes less those bits converted to error."""
+    bits, saving, each = np.empty(step.shape, np.float32), np.empty(step.shape), np.empty(0, np.float32)
+    for at in np.ndindex(step.shape):
+        bits[at], removed = estimate(powers[at], step[at], each)
+        saving[at] = removed - ERROR_PER_BIT * bits[at]
+    return bits, saving
 
 
 def step_for_bits(powers: np.ndarray, bits: np.ndarray) -> np.ndarray:
-    """The step that fills `bits` [...], by bisection between the largest coefficient and a thousandth of it."""
+    """The step that fills `bits` [batch, n], by bisection between the largest coefficient and a thousandth of it."""
     step = np.sqrt(powers.max(axis=-1)) / 31
     for halving in range(1, 9):
-        too_fine = estimated_bits(powers / (step * step)[..., None]).sum(axis=-1) > bits
         factor = np.float32(32 ** (0.5**halving))
-        step = np.where(too_fine, step * factor, step / factor)
+        step = np.where(bits_and_saving(powers, step)[0] > bits, step * factor, step / factor)
     return step
-
-
-def _chance_sent(powers: np.ndarray) -> np.ndarray:
-    cube = powers * powers * powers
-    return cube / (cube + _EVEN_CHANCE**3)

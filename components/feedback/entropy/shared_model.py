@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .arithmetic_coder import Interval, Points, read_point, write_points
+from .arithmetic_coder import UNKNOWN, reader, writer, written
 from .beam_delay_frames import Frames
-from .context_model import Context, ExactNetwork, Received
+from .context_model import FEATURES, PREDICTORS, context_model
 from .header import LEVELS, HeaderCode
-from .quantizer import FINE
-from .refiner import refine
+from .quantizer import tables
+from .refiner import refine, refiner_places
 from .scan_order import Scan
+from .stream import Received, code_headers, read_points, write_points
 
 
 class Weights(NamedTuple):
@@ -26,41 +27,46 @@ class SharedModel:
     With `of_precoders`, the scale and phase at each frequency are free, and the header holds the first coefficient.
     """
 
-    def __init__(self, frames: Frames, scan: Scan, weights: Weights, of_precoders: bool) -> None:
-        self.frames, self.scan, self.weights, self.of_precoders = frames, scan, weights, of_precoders
+    def __init__(self, frames: Frames, scan: Scan, weights: Weights, of_precoders: bool, bits: int) -> None:
+        """`bits` is the length of a stream."""
+        self.frames, self.scan, self.weights, self.of_precoders, self.bits = frames, scan, weights, of_precoders, bits
         self.start = int(of_precoders)
-        self.network = ExactNetwork(weights.context, scan)
+        self.context, self.places = context_model(weights.context, scan), refiner_places(scan)
+        self.code = self.header_code(np.array([bits]))
 
     def header_code(self, bits: np.ndarray) -> HeaderCode:
+        """For reports that fill only `bits` [batch] of their streams, as in training."""
         return HeaderCode(self.weights.header, self.frames, bits, self.of_precoders)
 
-    def context(self, headers: np.ndarray, left: np.ndarray) -> Context:
-        """A context with a lane for each of `headers` [lane, field]. `left` [lane] is the code length after them."""
-        context = Context(self.network, self.scan, left)
-        if self.of_precoders:
-            context.remember(0, np.arange(len(left)), FINE * LEVELS[headers[:, -1]].astype(complex))
-        return context
+    def first_coefficients(self, headers: np.ndarray) -> np.ndarray:
+        """Those that `headers` [..., field] hold, in steps, or else 0."""
+        return LEVELS[headers[..., -1]] if self.of_precoders else np.zeros(headers.shape[:-1])
 
-    def write(self, headers: np.ndarray, points: Points, bits: int) -> np.ndarray:
-        """Arithmetic-codes the headers and then the points: -> uint8 [batch, bits]."""
-        interval, rows = Interval(np.zeros((len(headers), bits), np.uint8)), np.arange(len(headers))
-        for edges, field in zip(self.header_code(np.full(len(headers), bits)).edges, headers.T, strict=True):
-            interval.choice(rows, edges, rows, field)
-        write_points(interval, self.start, points)
-        return interval.written()
+    def write(self, headers: np.ndarray, points: np.ndarray, code: HeaderCode) -> np.ndarray:
+        """Arithmetic-codes `headers` [batch, field] and then `points` [batch, position]: -> uint8 [batch, bit]."""
+        coders = writer(len(headers), self.bits)
+        code_headers(coders, code.edges, np.ascontiguousarray(headers))
+        write_points(coders, self.start, np.ascontiguousarray(points), tables())
+        return written(coders, self.bits)
 
-    def receive(self, bits: np.ndarray) -> tuple[np.ndarray, Received]:
-        """Reads the headers and coefficients in [batch, bit]. They are the same, to the last bit, as the UE's."""
-        interval, code = Interval(bits), self.header_code(np.full(len(bits), bits.shape[1]))
-        rows = np.arange(len(bits))
-        headers = np.stack([interval.choice(rows, edges, rows, None) for edges in code.edges], axis=1)
-        left = np.maximum(code.left(headers[:, None])[:, 0], 0)
-        return headers, self.context(headers, left).receive(
-            self.start, lambda _, prediction: read_point(interval, prediction)
+    def receive(self, bits: np.ndarray, code: HeaderCode, training: bool = False) -> tuple[np.ndarray, Received, int]:
+        """Reads the headers and coefficients in [batch, bit], and counts the predictions that this takes.
+
+        They are the same, to the last bit, as the UE's.
+        """
+        coders, headers = reader(bits), np.full((len(bits), len(code.costs)), UNKNOWN)
+        code_headers(coders, code.edges, headers)
+        left, shape = np.maximum(code.left(headers[:, None])[:, 0], 0), (len(bits), len(self.scan.order))
+        received = Received(
+            *(np.zeros(shape, kind) for kind in (np.complex64, np.complex64, np.int16, np.int16, bool)),
+            np.zeros((len(bits), training * shape[1], FEATURES), np.float32),
+            np.zeros((len(bits), training * shape[1], PREDICTORS), np.complex64),
         )
+        first = self.first_coefficients(headers)
+        return headers, received, read_points(coders, self.context, self.start, left, first, received, tables())
 
     def read(self, bits: np.ndarray) -> np.ndarray:
         """Decodes any bit pattern: [batch, bit] -> reports [batch, stream, port, frequency], in steps."""
-        headers, received = self.receive(bits)
-        taps = self.scan.scatter(refine(self.weights.refiner, received, self.scan))
+        headers, received, _ = self.receive(bits, self.code)
+        taps = self.scan.scatter(refine(self.weights.refiner, received, self.scan, self.places))
         return self.frames.to_reports(taps, headers)

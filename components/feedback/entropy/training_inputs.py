@@ -5,8 +5,7 @@ from keras import KerasTensor
 
 from ...core.arrays import power
 from . import quantizer, refiner
-from .arithmetic_coder import Points
-from .context_model import FEATURES, PREDICTORS, Prediction
+from .context_model import FEATURES, PREDICTORS
 from .encoder import Candidates, aligned_beams
 from .header import BUDGET_FEATURES, budget_features
 from .shared_model import SharedModel
@@ -31,29 +30,17 @@ def declared_inputs(length: int, of_precoders: bool) -> dict[str, KerasTensor]:
 def replay(model: SharedModel, chosen: Candidates, bits: np.ndarray) -> dict[str, np.ndarray]:
     """Runs the gNB's side on the points that were `chosen` for streams of `bits` [batch], and records each step."""
     frames, scan, code = model.frames, model.scan, model.header_code(bits)
-    context = model.context(chosen.headers[:, 0], code.left(chosen.headers)[:, 0])
-    headers, step, points = chosen.headers[:, 0], chosen.step[:, 0], chosen.points[:, 0]
-    ring, spoke = Points.of(points)[:2]
-    batch, length = ring.shape
-    features = np.zeros((batch, length, FEATURES), np.float32)
-    predictors = np.zeros((batch, length, PREDICTORS), np.complex64)
-    live = np.zeros((batch, length), np.float32)
-
-    def record(position: int, prediction: Prediction) -> tuple[np.ndarray, np.ndarray]:
-        features[:, position], predictors[:, position] = context.features.T, context.predictors().T
-        live[:, position] = prediction.live
-        return ring[:, position], spoke[:, position]
-
-    received = context.receive(model.start, record)
+    headers, step, length = chosen.headers[:, 0], chosen.step[:, 0], len(scan.order)
+    received = model.receive(model.write(headers, chosen.points[:, 0], code), code, training=True)[1]
     target = scan.gather(frames.to_taps(aligned_beams(model, chosen)[:, 0])) / step[:, None]
     moved = received.values - received.means
-    refiner_features, hints = refiner.refiner_inputs(received, scan)
+    refiner_features, hints = refiner.refiner_inputs(received, model.places)
     total = np.prod(scan.shape) / (step * step)
     inputs = {
-        "features": features,
-        "predictors": _split(predictors) / quantizer.FINE,
-        "live": live,
-        "ring": ring,
+        "features": received.features,
+        "predictors": _split(received.predictors) / quantizer.FINE,
+        "live": received.live,
+        "ring": received.ring,
         "target": _split(target),
         "reach": ((target - received.means) * moved.conj()).real / (np.abs(moved) + 1e-6),
         "refiner_features": refiner_features,

@@ -4,118 +4,205 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...core.arrays import power
-from . import quantizer
-from .arithmetic_coder import Points
-from .context_model import Context, Prediction
-from .quantizer import BIT, ERROR_PER_BIT, FINE, SPOKES_PER_RING, TURNS
-from .rate_estimates import estimated_bits
+from ...core import vectors as v
+from ...core.compiled import exact, exact_part, squared_size
+from .context_model import Context, ContextModel, accept, begin, branch, enlist, new_context, predict
+from .free_phases import sgcs_loss
+from .point_choice import OPTIONS, Law, Shortlist, offer, shortlist
+from .quantizer import BIT, FINE, Tables, turn
+from .rate_estimates import estimate
+from .stream import POINT
 
 # A coefficient nearer to its mean than this squared distance, in steps, is not sent. Late in the scan it is twice this.
 _WORTH_A_POINT = 0.4
-# Overspending by this share of the bits still planned, plus these bits, multiplies the price of a bit by e.
-_SLACK_SHARE, _SLACK_BITS = 0.4, 2.0
+# Reports are searched side by side until they fill about this many lanes, so that the processor can overlap their work.
+_LANES = 8
 
 
-def last_worthwhile(targets: np.ndarray) -> np.ndarray:
-    """The last position of each of [report, position] that might be sent."""
-    return ((power(targets) > 2 * _WORTH_A_POINT) * np.arange(targets.shape[1])).max(axis=1)
+class Goals(NamedTuple):
+    """What each search is for, [report, ...]. The last three serve `sgcs_loss`, and are empty for a channel."""
+
+    targets: np.ndarray  # [report, position], in steps
+    left: np.ndarray  # the code length after the header
+    first: np.ndarray  # the first coefficient, if the header holds it
+    beams: np.ndarray
+    order: np.ndarray
+    from_taps: np.ndarray
 
 
-class Survivors(NamedTuple):
-    """The paths at the end of a search, [report, path, ...]. Those that are not `valid` were never started."""
+class Found(NamedTuple):
+    """The best path of each search, [report, ...]."""
 
-    points: np.ndarray  # the fields of `Points` along the last axis
+    points: np.ndarray
     values: np.ndarray
-    valid: np.ndarray
+    error: np.ndarray  # 1 − SGCS, or for a channel the squared error in steps
+    spare: np.ndarray  # the bits left over or, if negative, roughly those lacking
+    predictions: np.ndarray  # how many the search took
 
 
-def search(context: Context, start: int, targets: np.ndarray) -> Survivors:
-    """Follows the best few paths for each of `targets` [report, position], in steps.
+class _Paths(NamedTuple):
+    """The paths of the reports that are searched side by side, [report, path, ...]."""
 
-    The context has one lane for each path of each report. Reports are sorted by falling `last_worthwhile`, so the
-    unfinished ones are always the first.
-    """
-    reports, length = targets.shape
-    paths = len(context.remaining) // reports
-    last = last_worthwhile(targets)
-    planned = estimated_bits(power(targets)) * (np.arange(length) >= start) * (np.arange(length) <= last[:, None])
-    planned = np.cumsum(planned[:, ::-1], axis=1)[:, ::-1] - planned
-    scale = context.remaining[::paths] / BIT / (planned[:, max(start - 1, 0)] + 1e-3)
-    planned *= np.minimum(scale, 2)[:, None]
-
-    errors = np.where(np.arange(reports * paths) % paths, np.inf, 0)
-    history = np.zeros((reports * paths, length, len(Points._fields)), np.int16)
-    for position in range(start, last[0] + 1):
-        active = np.count_nonzero(last >= position)
-        lanes = active * paths
-        prediction = context.predict(position, lanes)
-        context.network.predictions += lanes
-        miss = targets[:active, position, None] - (prediction.mean / FINE).astype(np.complex64).reshape(active, paths)
-        miss_power = power(miss)
-        errors[:lanes] += miss_power.ravel()
-        ring, spoke = np.zeros((2, lanes), np.int64)
-        if len(busy := np.flatnonzero(miss_power.max(axis=1) > _WORTH_A_POINT)):
-            rows = busy[:, None] * paths + np.arange(paths)
-            point_ring, point_spoke, change, cost = _nearest_points(prediction, rows, miss[busy])
-            left = (context.remaining[rows][..., None] - cost) / BIT
-            point_errors = np.where(left >= 0, errors[rows][..., None] + change, np.inf)
-            outlook = point_errors + _error_to_come(left, planned[busy, position, None, None])
-            kept = np.sort(np.argsort(outlook.reshape(len(busy), -1), axis=1, kind="stable")[:, :paths], axis=1)
-            kept = (kept + outlook[0].size * np.arange(len(busy))[:, None]).ravel()
-            parents, children = _assign_lanes(kept // outlook.shape[2], rows.ravel())
-            if (moved := parents != children).any():
-                copies, originals = children[moved], parents[moved]
-                context.branch(position, copies, originals)
-                for field in (history[:, :position], *prediction):
-                    field[copies] = field[originals]
-            ring[children], spoke[children] = point_ring.ravel()[kept], point_spoke.ravel()[kept]
-            errors[children] = point_errors.ravel()[kept]
-        for index, field in enumerate(Points(ring, spoke, prediction.odds, prediction.spread)):
-            history[:lanes, position, index] = field
-        context.accept(position, prediction, ring, spoke)
-    values = context.values[:, :-1].reshape(reports, paths, length) * np.float32(1 / FINE)
-    return Survivors(history.reshape(reports, paths, length, -1), values, np.isfinite(errors).reshape(reports, paths))
+    errors: np.ndarray  # infinite for a path that is not in use
+    points: np.ndarray
+    parting: np.ndarray  # [report, path, path]: the first position at which two paths may differ
+    chosen: np.ndarray  # the place on the shortlist that each path takes next, or −1
 
 
-def _nearest_points(prediction: Prediction, rows: np.ndarray, miss: np.ndarray) -> tuple[np.ndarray, ...]:
-    """The four points that each path may send next: ring, spoke, change of squared error and cost, [report, path, 4].
-
-    The four are zero, the two nearest spokes of the nearest ring, and the nearest spoke of the next ring.
-    """
-    table, distance = quantizer.tables(), np.abs(miss)
-    nearest = np.minimum(np.maximum(np.rint(distance), 1), quantizer.LAST_RING - 1)
-    ring = np.stack([nearest, nearest, np.where((distance < nearest) & (nearest > 1), nearest - 1, nearest + 1)])
-    spokes = SPOKES_PER_RING * ring
-    exact = np.angle(miss) / np.float32(2 * np.pi) * spokes - prediction.turn[rows].astype(np.float32) / TURNS
-    spoke = np.rint(exact)
-    spoke[1] += np.where(exact[1] > spoke[1], 1, -1)
-    radius = quantizer.radius(ring, prediction.stretch[rows])
-    change = radius * (radius - 2 * distance * np.cos(np.float32(2 * np.pi) * (exact - spoke) / spokes))
-
-    whole_ring, whole_spoke = ring.astype(np.int64), (spoke + spokes * (spoke < 0)).astype(np.int64)
-    cost = table.other_cost[prediction.odds[rows]] + table.point_cost[prediction.spread[rows], whole_ring]
-    zero = np.zeros(rows.shape, np.int8)
-    fields = ((zero, whole_ring), (zero, whole_spoke), (zero, change), (prediction.zero_cost[rows], cost))
-    return tuple(np.stack([of_zero, *others], axis=-1) for of_zero, others in fields)
+def search(model: ContextModel, start: int, goals: Goals, paths: int, table: Tables) -> Found:
+    """Follows the best few `paths` for each of the `goals`, from position `start` on."""
+    count, group = len(goals.targets), max(_LANES // paths, 1)
+    found = Found(*(np.zeros(goals.targets.shape, kind) for kind in (POINT, np.complex64)), *np.zeros((3, count)))
+    points = np.zeros((group, paths, goals.targets.shape[1]), POINT)
+    tree = _Paths(
+        np.empty((group, paths)), points, np.empty((group, paths, paths), np.int64), np.empty(paths, np.int64)
+    )
+    _search(model, start, goals, tree, found, table)
+    return found
 
 
-def _error_to_come(left: np.ndarray, planned: np.ndarray) -> np.ndarray:
-    """Up to a constant, the error of the coefficients ahead when `left` bits remain for a plan of `planned`.
+@exact
+def _search(model: ContextModel, start: int, goals: Goals, tree: _Paths, found: Found, table: Tables) -> None:
+    (group, paths), (count, length) = tree.errors.shape, goals.targets.shape
+    context, best, stops = new_context(model, group * paths), shortlist(paths), np.empty(group, np.int64)
+    bits, planned = np.empty((group, length), np.float32), np.empty((group, length), np.float32)
+    decoded = np.empty((goals.beams.shape[1] * goals.beams.shape[2], v.WIDTH), np.complex64)
+    for first in range(0, count, group):
+        members, stop = min(group, count - first), 0
+        for member in range(members):
+            report = first + member
+            begin(model, context, member * paths, goals.left[report], goals.first[report])
+            stops[member] = _plan(goals.targets[report], start, goals.left[report], bits[member], planned[member])
+            stop = max(stop, stops[member])
+            for path in range(paths):
+                tree.errors[member, path] = np.inf if path else 0
+                for other in range(paths):
+                    tree.parting[member, path, other] = 0
+        for position in range(start, stop):
+            waiting = 0
+            for member in range(members):
+                before = waiting
+                for path in range(paths if position < stops[member] else 0):
+                    if tree.errors[member, path] < np.inf:
+                        waiting = enlist(context, member * paths + path, waiting)
+                found.predictions[first + member] += waiting - before
+            predict(model, context, position, waiting, table)
+            for member in range(members):
+                if position < stops[member]:
+                    target, plan = goals.targets[first + member, position], planned[member, position]
+                    _extend(model, context, tree, best, member, position, target, plan, table)
+        for member in range(members):
+            _finish(context, tree, member, stops[member], goals, first + member, bits[member], decoded, found)
 
-    The price of a bit rises on a path that has overspent, and falls to zero when nothing is left to send. That lets
-    one pass fill the budget.
-    """
-    slack = _SLACK_SHARE * planned + _SLACK_BITS
-    return ERROR_PER_BIT * slack * np.exp(np.minimum((planned - left) / slack, 8))
+
+@exact_part
+def _plan(targets: np.ndarray, start: int, left: int, bits: np.ndarray, planned: np.ndarray) -> int:
+    """Fills in about the `bits` of each target, and those `planned` after it. It returns where the search stops."""
+    stop = 1
+    for position in range(len(targets)):
+        planned[position] = squared_size(targets[position])
+        stop = position + 1 if planned[position] > 2 * _WORTH_A_POINT else stop
+    estimate(planned, 1.0, bits)
+    later = 0.0
+    for position in range(stop - 1, -1, -1):
+        planned[position] = later
+        later += bits[position] * (position >= start)
+    scale = min(left / BIT / (planned[0] + 1e-3), 2.0)
+    for position in range(stop):
+        planned[position] *= scale
+    return stop
 
 
-def _assign_lanes(parents: np.ndarray, lanes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The lane of each kept path's parent, and its own lane. `parents` are ascending indices into `lanes`.
+@exact_part
+def _extend(
+    model: ContextModel, context: Context, tree: _Paths, best: Shortlist, member: int, position: int, target: complex,
+    planned: float, table: Tables,
+) -> None:  # fmt: skip
+    """Takes one report's paths past `position`."""
+    errors, chosen, lane = tree.errors[member], tree.chosen, member * len(tree.chosen)
+    states, is_worth_a_point = context.lanes[lane:], False
+    for path in range(len(errors)):
+        if errors[path] < np.inf:
+            missed = squared_size(target - _in_steps(states[path].mean))
+            errors[path] += missed
+            is_worth_a_point |= missed > _WORTH_A_POINT
+    if is_worth_a_point:
+        count = 0
+        for path in range(len(errors)):
+            if errors[path] < np.inf:
+                state = states[path]
+                law = Law(state.odds, state.spread, np.float64(state.stretch), turn(state.key, position))
+                miss, options = target - _in_steps(state.mean), OPTIONS if state.left else 1
+                count = offer(best, count, path, errors[path], state.left, miss, law, options, planned, table)
+        _assign_lanes(context, tree, best, count, member, position)
+    for path in range(len(errors)):
+        point = tree.points[member, path, position]
+        point.ring, point.spoke, point.odds, point.spread = 0, 0, states[path].odds, states[path].spread
+        if is_worth_a_point:
+            choice = best.choices[max(chosen[path], 0)]
+            point.ring, point.spoke, errors[path] = (
+                choice.ring,
+                choice.spoke,
+                np.inf if chosen[path] < 0 else choice.error,
+            )
+        if errors[path] < np.inf:
+            accept(model, context, lane + path, position, point.ring, point.spoke, table)
 
-    A first child stays in its parent's lane, so that only the others need their history copied.
-    """
-    children, childless = parents.copy(), np.ones(len(lanes), bool)
-    childless[parents] = False
-    children[1:][parents[1:] == parents[:-1]] = np.flatnonzero(childless)
-    return lanes[parents], lanes[children]
+
+@exact_part
+def _assign_lanes(context: Context, tree: _Paths, best: Shortlist, count: int, member: int, position: int) -> None:
+    """Fills in `tree.chosen`. A path's best child keeps its lane, so that only the others need their history copied."""
+    chosen, parting, points, paths = tree.chosen, tree.parting[member], tree.points[member], len(tree.chosen)
+    for path in range(paths):
+        chosen[path] = -1
+    for slot in range(count - 1, -1, -1):
+        chosen[best.choices[best.places[slot]].path] = best.places[slot]
+    free = 0
+    for place in best.places[:count]:
+        parent = best.choices[place].path
+        if chosen[parent] == place:
+            continue
+        while chosen[free] >= 0:
+            free += 1
+        chosen[free], start = place, parting[free, parent]
+        branch(context, member * paths + free, member * paths + parent, start, position)
+        v.copy(points[free, start:position], points[parent, start:position])
+        for other in range(paths):
+            parting[free, other] = parting[other, free] = parting[parent, other]
+        parting[free, parent] = parting[parent, free] = position
+
+
+@exact_part
+def _finish(
+    context: Context, tree: _Paths, member: int, stop: int, goals: Goals, report: int, bits: np.ndarray,
+    decoded: np.ndarray, found: Found,
+) -> None:  # fmt: skip
+    """Fills in a report's entries of `found` from the best of its paths."""
+    paths, targets, values = len(tree.chosen), goals.targets[report], found.values[report]
+    least, best = np.inf, 0
+    for path in range(paths):
+        if tree.errors[member, path] < np.inf:
+            held, error = context.values[member * paths + path, :stop], 0.0
+            if len(goals.beams):
+                error = sgcs_loss(held, goals.order, goals.from_taps, goals.beams[report], decoded)
+            else:
+                for position in range(stop):
+                    error += squared_size(targets[position] - _in_steps(held[position]))
+            if error < least:
+                least, best = error, path
+    v.copy(found.points[report, :stop], tree.points[member, best, :stop])
+    total, unsent, lacking = 0.0, 0.0, 0.0
+    for position in range(len(targets)):
+        values[position] = _in_steps(context.values[member * paths + best, position]) if position < stop else 0
+        error = squared_size(targets[position] - values[position])
+        total += error
+        if error > 6 and not values[position]:
+            unsent, lacking = unsent + error, lacking + bits[position]
+    found.error[report] = least if len(goals.beams) else total
+    # If large coefficients that were not sent cause much of the error, the bits ran out.
+    found.spare[report] = -lacking if unsent > 0.1 * total else context.lanes[member * paths + best].left / BIT
+
+
+@exact_part
+def _in_steps(value: complex) -> complex:
+    return complex(value.real / FINE, value.imag / FINE)

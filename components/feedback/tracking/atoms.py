@@ -11,8 +11,9 @@ import math
 import numpy as np
 
 from ...core.arrays import phasor
+from ...core.compiled import exact, exact_part
 from ...core.geometry import Panel
-from .exact import exact, exact_part, sin_pi
+from .exact import sin_pi
 
 OVERSAMPLING = 8
 # An atom adds at least this share of its power to the span of the earlier ones.

@@ -7,8 +7,9 @@ import numpy as np
 
 from ...core.arrays import power, rms
 from ...core.compiled import compiled
+from ..entropy.arithmetic_coder import written
 from ..entropy.quantizer import BIT, ERROR_PER_BIT
-from . import atoms, range_coder
+from . import atoms, choices
 from .alignment import aligned, project
 from .atom_search import AtomSearch
 from .model import Model, Track
@@ -70,7 +71,7 @@ def write(model: Model, track: Track, channel: np.ndarray, combiner: np.ndarray,
         report.next_step(best.symbol)
     report.error_level(best.error_level)
     coded = report.finish(best.points)
-    bits = range_coder.written(report.coder)
+    bits = written(report.coder, model.bits)
     return Written(bits, mixes, sent, unit, targets / 2 ** (level / 8), level, best.tried, report, coded)
 
 
@@ -118,7 +119,7 @@ def _new_atoms(report: Report, steps: Steps, news: np.ndarray, residual: np.ndar
 
 
 def _count_bits(report: Report, added: int) -> float:
-    return range_coder.choice_cost(report.count_weights, added) / BIT
+    return choices.choice_cost(report.count_weights, added) / BIT
 
 
 @compiled()

@@ -1,24 +1,12 @@
-"""Arithmetic that gives the same last bit on every machine, which BLAS and the maths library do not.
-
-Without `fastmath`, Numba neither reorders sums nor fuses a product with a sum, and IEEE 754 fixes the rest.
-"""
+"""Arithmetic that gives the same last bit on every machine, which BLAS and the maths library do not."""
 
 import math
 
 import numpy as np
 
-from ...core.compiled import compiled
-
-exact = compiled(error_model="numpy", no_cfunc_wrapper=True)
-# For what only compiled code calls. Leaving out the wrapper for Python saves a fifth of the time to compile.
-exact_part = compiled(error_model="numpy", no_cfunc_wrapper=True, no_cpython_wrapper=True)
+from ...core.compiled import exact, exact_part, squared_size
 
 _JACOBI_SWEEPS = 3
-
-
-@exact_part
-def power(x: complex) -> float:
-    return x.real * x.real + x.imag * x.imag
 
 
 @exact_part
@@ -83,7 +71,7 @@ def eigenvectors(matrix: np.ndarray, vectors: np.ndarray) -> None:
     for _ in range(_JACOBI_SWEEPS):
         for p in range(size):
             for q in range(p + 1, size):
-                coupling = power(matrix[p, q])
+                coupling = squared_size(matrix[p, q])
                 if coupling <= 1e-3 * matrix[p, p].real * matrix[q, q].real + 1e-30:
                     continue
                 half_gap = (matrix[p, p].real - matrix[q, q].real) / 2

@@ -8,8 +8,9 @@ import math
 
 import numpy as np
 
+from ...core.compiled import exact, exact_part, squared_size
 from .atoms import OVERSAMPLING
-from .exact import eigenvectors, exact, exact_part, log2, power, solve_in_place, times
+from .exact import eigenvectors, log2, solve_in_place, times
 
 # An atom remembers this many decoded coefficients, and then this many innovations, each newest first.
 HISTORY, INNOVATIONS = 12, 4
@@ -52,7 +53,7 @@ def describe(
         doppler = times(lags[k, 0], 1 / (weights[k, 0] + 2)) + 1e-6
         for pool, share in enumerate((0.1, 0.2, 0.02)):
             doppler += times(complex(pools[k, pool, 0], pools[k, pool, 1]), share / (pools[k, pool, 2] + 0.3))
-        turns[k] = times(doppler, 1 / math.sqrt(power(doppler) + 1e-60))
+        turns[k] = times(doppler, 1 / math.sqrt(squared_size(doppler) + 1e-60))
     leaks = _leaks(past, upper, turns)
 
     series, of_atom = np.empty(HISTORY + INNOVATIONS + _LEAKS, np.complex128), np.zeros(FEATURES, np.float32)
@@ -107,7 +108,7 @@ def _describe_stream(
         if t < INNOVATIONS:
             terms[7 + t] = series[HISTORY + t] * forward
         forward *= turn
-        mean_power += power(series[t]) / HISTORY
+        mean_power += squared_size(series[t]) / HISTORY
         older += series[t] if t > 5 else 0j
     terms[0] = terms[TERMS] = series[0]
     for t in range(1, 6):
@@ -119,24 +120,24 @@ def _describe_stream(
 
     changes, drift = 0.0, 0j
     for t in range(1, 6):
-        changes += power(terms[t]) / 5
+        changes += squared_size(terms[t]) / 5
         drift += terms[t] * terms[t + 1].conjugate() if t < 5 else 0j
-    at = _put(out, 0, (place, 1.0 * (place == 0), _size(mean_power), _size(changes), _size(power(terms[11]))))
-    at = _put(out, at, (_size(power(terms[0])), _size(power(terms[1])), _size(power(terms[2]))))
+    at = _put(out, 0, (place, 1.0 * (place == 0), _size(mean_power), _size(changes), _size(squared_size(terms[11]))))
+    at = _put(out, at, (_size(squared_size(terms[0])), _size(squared_size(terms[1])), _size(squared_size(terms[2]))))
     for t in (7, 8, 9, 10, 12, 13, 14):
-        at = _put(out, at, (_size(power(terms[t])),))
+        at = _put(out, at, (_size(squared_size(terms[t])),))
     for first, second in ((0, 1), (1, 2), (7, 8), (7, 2), (11, 1), (12, 1), (12, 11)):
-        scale = 4 / (power(terms[first]) + power(terms[second]) + 0.2)
+        scale = 4 / (squared_size(terms[first]) + squared_size(terms[second]) + 0.2)
         agreement = times(terms[first] * terms[second].conjugate(), scale)
         at = _put(out, at, (agreement.real, agreement.imag))
     drift = times(drift, 0.5 / (changes + 0.05))
     _put(out, at, (drift.real, drift.imag))
     # A strong, steady coefficient would otherwise need a gate more precise than a network gives.
     if known > 1:
-        terms[0] = times(terms[0], math.sqrt((1 + 4 * changes) / (1 + 4 * changes + power(terms[0]))))
+        terms[0] = times(terms[0], math.sqrt((1 + 4 * changes) / (1 + 4 * changes + squared_size(terms[0]))))
 
 
-@exact_part
+@exact
 def _leaks(past: np.ndarray, upper: np.ndarray, turns: np.ndarray) -> np.ndarray:
     """What overlapping atoms tell of each, [atom, _LEAKS, stream].
 
@@ -156,7 +157,7 @@ def _leaks(past: np.ndarray, upper: np.ndarray, turns: np.ndarray) -> np.ndarray
     return leaks
 
 
-@exact_part
+@exact
 def _find_bases(past: np.ndarray, ages: np.ndarray, bases: np.ndarray, common_basis: np.ndarray) -> None:
     """Each atom's eigenvectors, of its own covariance drawn towards that of all atoms."""
     count, streams = len(past), past.shape[2]
@@ -190,7 +191,7 @@ def _find_bases(past: np.ndarray, ages: np.ndarray, bases: np.ndarray, common_ba
                 basis[i, j] = vectors[i, j]
 
 
-@exact_part
+@exact
 def _correlate(past: np.ndarray, ages: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each atom's correlations and their weights, [atom, lag], and its filter's taps followed by the error left."""
     count, streams = len(past), past.shape[2]
@@ -236,7 +237,7 @@ def _windowed(products: np.ndarray, known: int, order: int, i: int, j: int) -> c
     return times(total if i <= j else total.conjugate(), 0.5 / (known - order))
 
 
-@exact_part
+@exact
 def _pool(
     lags: np.ndarray, weights: np.ndarray, trends: np.ndarray, atoms: np.ndarray, sizes: tuple[int, ...]
 ) -> np.ndarray:
@@ -292,4 +293,6 @@ def _put(out: np.ndarray, at: int, values: tuple[float, ...]) -> int:
 @exact_part
 def _put_correlation(out: np.ndarray, at: int, product: complex, weight: float) -> int:
     correlation = times(product, 1 / weight)
-    return _put(out, at, (2 * correlation.real, 2 * correlation.imag, log2(1.001 - min(power(correlation), 1.0)) / 3))
+    return _put(
+        out, at, (2 * correlation.real, 2 * correlation.imag, log2(1.001 - min(squared_size(correlation), 1.0)) / 3)
+    )

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...core.compiled import exact, exact_part, squared_size
 from . import atoms
-from .exact import dense, eighth_octaves, exact, exact_part, log2, power, times
+from .exact import dense, eighth_octaves, log2, times
 from .features import HISTORY, INNOVATIONS, LAST_DOUBT, MEAN_POWER, NEWS_POWER, TERMS, describe
 from .model import TIMES, Model, Track
 from .points import LAW
@@ -129,7 +130,7 @@ def _take_in(
                 innovation += values[k, s] * basis[s, i]
             value = _limited(times(means[k, i], scale) + innovation)
             past[k, 0, i], past[k, HISTORY, i] = value, innovation
-            total, news = total + power(value) / streams, news + power(innovation) / streams
+            total, news = total + squared_size(value) / streams, news + squared_size(innovation) / streams
         for trend, value_now, memory in ((MEAN_POWER, total, 16), (NEWS_POWER, news, 6)):
             before = min(max(trends[k, trend] * scale * scale, _LEAST_POWER), _LARGEST_STEPS * _LARGEST_STEPS)
             trends[k, trend] = before + (value_now - before) / min(max(ages[k] - (trend == NEWS_POWER), 1), memory)
@@ -138,7 +139,7 @@ def _take_in(
 
 @exact_part
 def _limited(value: complex) -> complex:
-    size = power(value)
+    size = squared_size(value)
     return 0j if size < _LEAST_POWER else times(value, min(1.0, _LARGEST_STEPS / math.sqrt(size)))
 
 
@@ -184,7 +185,7 @@ def _mix(
         sums[:] = 0
         for s in range(streams):
             for term in range(TERMS):
-                small[term] = times(terms[k, s, term], 1 / math.sqrt(1 + power(terms[k, s, term])))
+                small[term] = times(terms[k, s, term], 1 / math.sqrt(1 + squared_size(terms[k, s, term])))
             for time in range(TIMES):
                 # What was decoded is wrong by about a step at most, so only the forecast takes the terms at full size.
                 mixed = terms[k, s] if time == TIMES - 1 else small

@@ -8,9 +8,9 @@ import math
 
 import numpy as np
 
+from ...core.compiled import exact, exact_part
 from .atoms import OVERSAMPLING
-from .exact import exact, exact_part
-from .range_coder import choice
+from .choices import choice
 
 KINDS = 6  # the last is the origin's
 # For each kind: its weight, and then five numbers for each axis, as `axis_kernel` takes them.

@@ -5,15 +5,16 @@ from typing import NamedTuple
 import numpy as np
 
 from ..bits import pack, unpack
+from ..entropy.arithmetic_coder import LEFT, UNKNOWN, reader, writer
 from ..entropy.quantizer import BIT, tables
 from ..quantizers import decode_gain, encode_gain
-from . import atoms, range_coder
+from . import atoms
+from .choices import bell, choice
 from .exact import eighth_octaves, log2
 from .forecast import Seen, advance, newcomer_features, run
 from .model import Model, Track
 from .points import LAW, code_points
 from .position_prior import code_position
-from .range_coder import LEFT, UNKNOWN, bell, choice
 
 # From one report to the next the step changes by a level: up to this many eighths of an octave either way.
 _MOST_LEVEL = 96
@@ -41,7 +42,7 @@ class Report:
     def __init__(self, model: Model, track: Track, bits: np.ndarray | None = None, restarts: int = UNKNOWN) -> None:
         """Without `bits` it writes. A report that `restarts` clears the state first."""
         self.model, self.track, self.reading = model, track, bits is not None
-        self.coder = range_coder.writer(model.bits) if bits is None else range_coder.reader(bits[: model.bits])
+        self.coder = writer(model.bits) if bits is None else reader(bits[: model.bits])
         # A restart is rare and takes 9 bits, or fewer where the gain would then not fit.
         if choice(self.coder, np.array([2 ** min(model.bits - 21, 9), 1], float), restarts):
             for field, start in zip(track, model.start(1).user(0), strict=True):

@@ -10,7 +10,7 @@ import numpy as np
 from ...core.arrays import power
 from ..entropy.quantizer import BIT, LAST_RING, tables
 from ..quantizers import GAIN_BITS
-from . import points, range_coder
+from . import choices, points
 from .report import ERROR_LEVELS, MOST_ERROR_BITS, Report
 
 # A channel is at most this many steps long, since the state has single precision.
@@ -79,7 +79,7 @@ class Steps:
     def cost(self, symbol: int) -> int:
         """The code length of a step. A gain takes two symbols, and each is rounded up."""
         report = self.report
-        return GAIN_BITS * BIT + 4 if report.is_first else range_coder.choice_cost(report.level_weights, symbol)
+        return GAIN_BITS * BIT + 4 if report.is_first else choices.choice_cost(report.level_weights, symbol)
 
     def _trial(self, symbol: int, targets: np.ndarray, laws: np.ndarray, unexplained: float, paths: int) -> Trial:
         report, squared_step = self.report, self.squared[symbol]
@@ -89,7 +89,7 @@ class Steps:
         # A level near the last one is cheaper, and nearly as good.
         penalties = (np.arange(ERROR_LEVELS) - exact_level) ** 2 - 0.15 * np.log2(weights)
         error_level = _affordable(weights, int(penalties.argmin()), left)
-        left -= range_coder.choice_cost(weights, error_level)
+        left -= choices.choice_cost(weights, error_level)
         chosen, error, tried = points.search(targets, laws, change, left, paths, tables())
         return Trial(error * squared_step, symbol, error_level, chosen, tried)
 
@@ -97,7 +97,7 @@ class Steps:
 def _affordable(weights: np.ndarray, symbol: int, left: int) -> int:
     """`symbol`, or else the nearest towards the likeliest that fits into the code length `left`."""
     likeliest = int(weights.argmax())
-    while symbol != likeliest and range_coder.choice_cost(weights, symbol) > left:
+    while symbol != likeliest and choices.choice_cost(weights, symbol) > left:
         symbol += 1 if symbol < likeliest else -1
     return symbol
 

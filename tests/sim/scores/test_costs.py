@@ -18,7 +18,6 @@ from csiloop.components import (
     numpy_upsampler,
 )
 from csiloop.components.factory import method_class
-from csiloop.components.feedback.entropy.context_model import ExactNetwork
 from csiloop.sim import read_results, run
 from csiloop.sim.runner.folder import RunFolder
 from csiloop.sim.scores import traced_graph
@@ -327,13 +326,13 @@ def test_a_formula_is_near_a_count_of_every_call(name, frequencies, options, enc
 
 @pytest.mark.parametrize("name", ["entropy-ev", "entropy-ad"])
 def test_an_entropy_codec_pays_for_every_call_of_its_network(name, monkeypatch):
-    codec, lanes, call = make_codec(name, Panel(1, 4, 2), 12, bits=200), [], ExactNetwork.__call__
-    monkeypatch.setattr(ExactNetwork, "__call__", lambda *given: lanes.append(given[2].shape[1]) or call(*given))
-    each = 2 * sum(math.prod(codec.network.context[layer].shape) for layer in (1, 3, 5))
-    report = reports(codec, 1)
-    bits = codec.encode(report)
-    searching, lanes[:] = each * sum(lanes), []
-    codec.decode(bits)
-    reading = each * sum(lanes) + 96 * 2 * sum(math.prod(codec.network.refiner[layer].shape) for layer in (1, 3, 5))
-    assert searching < codec.encoder_flops(np.tile(report, (3, 1, 1, 1))) < 1.2 * searching
-    assert reading < codec.decoder_flops(np.tile(bits, (3, 1))) < 1.2 * reading
+    """A dense report has bits for all its 96 coefficients. A search of one path predicts each once, as the gNB does."""
+    monkeypatch.setattr("csiloop.components.feedback.entropy.codecs._RETRIES", 0)
+    one, four = (make_codec(name, Panel(1, 4, 2), 12, bits=3000, paths=paths) for paths in (1, 4))
+    groups = one.network.context, one.network.refiner
+    context, refiner = (96 * 2 * sum(math.prod(group[layer].shape) for layer in (1, 3, 5)) for group in groups)
+    report = np.tile(reports(one, 1), (3, 1, 1, 1))
+    searches = len(one.trials) + 1 if len(one.trials) > 1 else 1
+    assert searches * context < one.encoder_flops(report) < 1.2 * (searches + 0.5) * context
+    assert four.encoder_flops(report) - one.encoder_flops(report) == pytest.approx(3 * context, rel=0.1)
+    assert context + refiner < one.decoder_flops(np.zeros((3, 3000), np.uint8)) < 1.2 * (context + refiner)

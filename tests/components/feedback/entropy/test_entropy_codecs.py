@@ -11,7 +11,6 @@ from keras import ops
 from csiloop.components import CsiloopError, Example, Panel, make_codec
 from csiloop.components.core.arrays import power, to_numpy
 from csiloop.components.feedback.entropy import quantizer
-from csiloop.components.feedback.entropy.arithmetic_coder import Points
 from csiloop.components.feedback.entropy.codecs import EntropyAD, EntropyEV
 from csiloop.components.feedback.entropy.encoder import SearchOptions, choose
 from csiloop.components.metrics import nmse_db, sgcs, squared_error_ratio
@@ -116,17 +115,17 @@ def test_the_gnb_gets_exactly_what_the_search_held_whatever_the_weights(seed):
     context = [np.float32(0.1 * rng.standard_normal(weight.shape)) for weight in codec.network.context]
     codec.network.set_weights(context + codec.network.get_weights()[len(context) :])
     model, reports = codec._model(), codec._normalized(noise(5, streams, panel.ports, tones) ** 3)
-    chosen = choose(
-        model, reports, model.header_code(np.full(5, codec.bits)), SearchOptions(codec.moves, codec.trials, 4, 1)
-    )
-    headers, received = model.receive(model.write(chosen.headers[:, 0], Points.of(chosen.points[:, 0]), codec.bits))
+    chosen = choose(model, reports, model.code, SearchOptions(codec.moves, codec.trials, 4, 1))
+    headers, received, _ = model.receive(model.write(chosen.headers[:, 0], chosen.points[:, 0], model.code), model.code)
     assert np.array_equal(headers, chosen.headers[:, 0])
-    assert np.array_equal(received.ring, chosen.points[:, 0, :, 0])
+    assert np.array_equal(received.ring, chosen.points["ring"][:, 0])
     assert np.array_equal(received.values[received.ring > 0], chosen.values[:, 0][received.ring > 0])
 
 
 def test_the_tables_are_pinned():
-    digest = hashlib.sha256(b"".join((part + 0).tobytes() for part in quantizer.tables()))
+    table = quantizer.tables()
+    end_to_end = table.ring_edges + quantizer.TOTAL * np.arange(len(table.ring_edges))[:, None]
+    digest = hashlib.sha256(b"".join((part + 0).tobytes() for part in table._replace(ring_edges=end_to_end)))
     assert digest.hexdigest()[:16] == "e960c3ecaa23d29c"
 
 
@@ -135,8 +134,9 @@ def test_the_tables_are_pinned():
 )
 def test_a_stream_means_the_same_on_every_machine_and_in_every_batch(name, bits, pinned):
     model, streams = make_codec(name, Panel(2, 4, 2), 9, bits=bits)._model(), fixed_bits(12, bits)
-    values = model.receive(streams)[1].values
-    assert np.array_equal(model.receive(streams[7:8])[1].values, values[7:8])
+    code = model.header_code(np.array([bits]))
+    values = model.receive(streams, code)[1].values
+    assert np.array_equal(model.receive(streams[7:8], code)[1].values, values[7:8])
     whole = (quantizer.FINE * values).view(np.float32).astype("<i4")
     assert np.count_nonzero(whole) > bits
     assert hashlib.sha256(whole.tobytes()).hexdigest()[:16] == pinned

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from csiloop.components import Panel
+from csiloop.components.feedback.entropy import arithmetic_coder
 from csiloop.components.feedback.entropy.quantizer import BIT, tables
-from csiloop.components.feedback.tracking import atoms, exact, points, range_coder
+from csiloop.components.feedback.tracking import atoms, choices, exact, points
 from csiloop.components.feedback.tracking.model import shipped_weights
 from csiloop.components.feedback.tracking.position_prior import code_position, kernels, terms
 
@@ -73,25 +74,27 @@ def test_symbols_fit_into_as_many_bits_as_they_carry(seed):
     chances = [rng.dirichlet(np.full(size, 0.3)) + 1e-4 for size in rng.integers(2, 300, 30)]
     symbols = [int(rng.choice([0, len(p) - 1, p.argmax(), rng.integers(len(p))])) for p in chances]
     information = -sum(np.log2(p[symbol] / p.sum()) for p, symbol in zip(chances, symbols, strict=True))
-    writer = range_coder.writer(int(information + 1.05))
+    writer = arithmetic_coder.writer(bits := int(information + 1.05))
     for p, symbol in zip(chances, symbols, strict=True):
-        range_coder.choice(writer, p, symbol)
-    assert 0 <= writer[range_coder.LEFT] < 1.1 * BIT
-    reader = range_coder.reader(range_coder.written(writer))
-    assert [range_coder.choice(reader, p, range_coder.UNKNOWN) for p in chances] == symbols
+        choices.choice(writer, p, symbol)
+    assert 0 <= writer[arithmetic_coder.LEFT] < 1.1 * BIT
+    reader = arithmetic_coder.reader(arithmetic_coder.written(writer, bits))
+    assert [choices.choice(reader, p, arithmetic_coder.UNKNOWN) for p in chances] == symbols
 
 
 def test_a_position_costs_what_the_mixture_says_and_is_read_back():
     sizes, parameters = (32, 16, 80), shipped_weights().position
     listed = np.random.default_rng(0).integers(sizes, size=(6, 3)).astype(np.int32)
-    table, writer = kernels(parameters, sizes), range_coder.writer(60)
+    table, writer = kernels(parameters, sizes), arithmetic_coder.writer(60)
     code_position(writer, table, sizes, listed)
     kinds, centres, weights = terms(listed[:-1])
     chance = weights @ table[kinds[:, None], range(3), (listed[-1] - centres) % sizes].prod(axis=1)
-    assert 60 - writer[range_coder.LEFT] / BIT == pytest.approx(np.log2(weights @ parameters[kinds, 0] / chance), 1e-3)
+    assert 60 - writer[arithmetic_coder.LEFT] / BIT == pytest.approx(
+        np.log2(weights @ parameters[kinds, 0] / chance), 1e-3
+    )
     read = listed.copy()
-    read[-1] = range_coder.UNKNOWN
-    code_position(range_coder.reader(range_coder.written(writer)), table, sizes, read)
+    read[-1] = arithmetic_coder.UNKNOWN
+    code_position(arithmetic_coder.reader(arithmetic_coder.written(writer, 60)), table, sizes, read)
     assert np.array_equal(read, listed)
 
 
@@ -101,9 +104,9 @@ def test_points_on_a_gaussian_source_come_nearer_to_shannon_s_bound_than_a_scala
     targets, laws = gaussian(np.random.default_rng(0), count) * 1.02, np.zeros((count, points.LAW), np.float32)
     laws[:, points.ODDS], laws[:, points.SPREAD] = 2.4, 1.1
     chosen, error, _ = points.search(targets, laws, 0.0, bits * BIT, 32, tables())
-    writer = range_coder.writer(bits)
+    writer = arithmetic_coder.writer(bits)
     values = points.code_points(writer, laws, 0.0, chosen, False, tables())[0]
-    reader = range_coder.reader(range_coder.written(writer))
+    reader = arithmetic_coder.reader(arithmetic_coder.written(writer, bits))
     assert np.array_equal(points.code_points(reader, laws, 0.0, np.zeros_like(chosen), True, tables())[0], values)
     assert np.sum(abs(values - targets) ** 2) == pytest.approx(error, rel=1e-3)
     assert 0 < 10 * np.log10(error / np.sum(abs(targets) ** 2) * 2 ** (bits / count)) < 1.45
