@@ -32,6 +32,7 @@ _AUTOENCODER_LIMITS = {"bits": 1_000_000, "latents": 4096}
 _ENTROPY_LIMITS = {"bits": 1_000_000, "paths": 256}
 _WINDOW_LIMITS = {"window_us": 1000, "oversampling": 16}
 _ISTA_LIMITS = _WINDOW_LIMITS | {"phases": 100, "width": 256}
+_SRS_LIMITS = {"srs_occasions": 32}
 # The longest list of widths, which is a network's depth.
 _MOST_LAYERS = 32
 # The furthest that a predictor looks, in report periods.
@@ -108,12 +109,13 @@ UPSAMPLERS: dict[str, Method] = {
         needs_uplink=True,
         limits=_ISTA_LIMITS,
     ),
-    "ul-wiener": Method("ul_wiener:ULWiener", needs_uplink=True),
+    "ul-wiener": Method("ul_wiener:ULWiener", ("srs_occasions",), needs_uplink=True, limits=_SRS_LIMITS),
     "wiener-net": Method(
         "wiener_net:WienerNet",
+        ("srs_occasions",),
         learned=True,
         needs_uplink=True,
-        limits={"stages": 32, "width": 256, "shared_width": 512, "beam_oversampling": 8},
+        limits=_SRS_LIMITS | {"stages": 32, "width": 256, "shared_width": 512, "beam_oversampling": 8},
     ),
 }
 

@@ -13,13 +13,15 @@ from ..core.grid import PilotGrid
 from ..core.layer import Component
 from ..core.learned import Learned
 from ..core.numpy_call import numpy_call
+from .srs_memory import SrsHistory, SrsMemory
 
 
 class Observation(NamedTuple):
     """What the gNB knows, with each link scaled to unit mean power: all NumPy arrays or all tensors.
 
-    `pilots` [batch, rx, port, pilot]; `uplink` [batch, 1 or rx, port, srs tone]; the noise variances [batch];
-    `ssb` [batch, rx, ssb tone], on the pilots' scale and with their noise variance.
+    `pilots` [batch, rx, port, pilot]; `uplink` [batch, look, port, srs tone]; the noise variances [batch];
+    `ssb` [batch, rx, ssb tone], on the pilots' scale and with their noise variance. The looks are the UE's first
+    antenna or all of them, unless the upsampler `takes_looks`.
     """
 
     pilots: Array
@@ -63,6 +65,10 @@ class Upsampler(Component):
     takes_tensors: ClassVar[bool] = False
     # A band with fewer CSI-RS pilots is refused.
     fewest_pilots: ClassVar[int] = 1
+    # Whether it reads only the uplink's powers, so that any number of looks will do in place of the UE's antennas.
+    takes_looks: ClassVar[bool] = False
+    # How many SRS occasions `step` makes those looks from.
+    srs_occasions: int = 1
 
     def __init__(self, panel: Panel, grid: PilotGrid) -> None:
         super().__init__(panel)
@@ -127,6 +133,48 @@ class Upsampler(Component):
         ssb: Array | None = None,
     ) -> np.ndarray:
         """The same as calling the layer, as a NumPy array and in bounded memory."""
+        inputs = self._checked_arrays(pilots, uplink, noise_var, uplink_noise_var, ssb)
+        shape = (*inputs[0].shape[:3], self.grid.subcarriers)
+        if not shape[0]:
+            return np.empty(shape, np.complex64)
+        return in_chunks(self.call, CHUNK_ENTRIES // int(np.prod(shape[1:])), *inputs)
+
+    def step(
+        self,
+        pilots: Array,
+        uplink: Array | None = None,
+        state: SrsHistory | None = None,
+        noise_var: Array = 0.0,
+        uplink_noise_var: Array = 0.0,
+        ssb: Array | None = None,
+    ) -> tuple[np.ndarray, SrsHistory | None]:
+        """`estimate` with the last `srs_occasions` uplinks, and the state for the next. The first state is None."""
+        if (memory := self.srs_memory) is None:
+            return self.estimate(pilots, uplink, noise_var, uplink_noise_var, ssb), None
+        pilots, uplink, noise_var, uplink_noise_var, ssb = self._checked_arrays(
+            pilots, uplink, noise_var, uplink_noise_var, ssb
+        )
+        shapes = [uplink.shape] * (memory.occasions - 1)
+        if state is not None and not (isinstance(state, SrsHistory) and [x.shape for x in state.uplinks] == shapes):
+            raise CsiloopError(f"{type(self).__name__} takes the state from its last step, on uplinks of this shape")
+        band = self.estimate(pilots, memory(uplink, state, uplink_noise_var), noise_var, uplink_noise_var, ssb)
+        return band, memory.remember(uplink.astype(np.complex64), state, uplink_noise_var)
+
+    @property
+    def srs_memory(self) -> SrsMemory | None:
+        """What makes the looks, if there are several `srs_occasions`."""
+        return SrsMemory(self.panel, self.grid, self.srs_occasions) if self.srs_occasions > 1 else None
+
+    def compute_output_shape(self, pilots_shape: tuple[int | None, ...]) -> tuple[int | None, ...]:
+        return (*pilots_shape[:3], self.grid.subcarriers)
+
+    def compute_output_spec(self, pilots: Array, *_args: Any, **_kwargs: Any) -> keras.KerasTensor:
+        return keras.KerasTensor(self.compute_output_shape(tuple(pilots.shape)), "complex64")
+
+    def _checked_arrays(
+        self, pilots: Array, uplink: Array | None, noise_var: Array, uplink_noise_var: Array, ssb: Array | None
+    ) -> list[Any]:
+        """The inputs of `estimate` as arrays, with each noise variance [batch]."""
         pilots, uplink, ssb = (None if x is None else to_numpy(x) for x in (pilots, uplink, ssb))
         self._check_shapes(pilots, uplink, ssb)
         variances = [to_numpy(variance).astype(float).ravel() for variance in (noise_var, uplink_noise_var)]
@@ -135,16 +183,7 @@ class Upsampler(Component):
         inputs = [pilots, uplink if self.needs_uplink else None, *(np.resize(v, len(pilots)) for v in variances), ssb]
         if not all(np.isfinite(x).all() for x in inputs if x is not None):
             raise CsiloopError(f"{type(self).__name__} was given NaN or infinite values")
-        shape = (*pilots.shape[:3], self.grid.subcarriers)
-        if not len(pilots):
-            return np.empty(shape, np.complex64)
-        return in_chunks(self.call, CHUNK_ENTRIES // int(np.prod(shape[1:])), *inputs)
-
-    def compute_output_shape(self, pilots_shape: tuple[int | None, ...]) -> tuple[int | None, ...]:
-        return (*pilots_shape[:3], self.grid.subcarriers)
-
-    def compute_output_spec(self, pilots: Array, *_args: Any, **_kwargs: Any) -> keras.KerasTensor:
-        return keras.KerasTensor(self.compute_output_shape(tuple(pilots.shape)), "complex64")
+        return inputs
 
     def _check_shapes(self, pilots: Array, uplink: Array | None, ssb: Array | None) -> None:
         ports, grid = self.panel.ports, self.grid
@@ -153,7 +192,8 @@ class Upsampler(Component):
         if self.needs_uplink:
             if uplink is None:
                 raise CsiloopError(f"{type(self).__name__} needs the uplink estimate")
-            sounded = 1 if tuple(uplink.shape[1:2]) == (1,) else rx
+            looks = tuple(uplink.shape[1:2])
+            sounded = None if self.takes_looks and looks != (0,) else 1 if looks == (1,) else rx
             self.check_shape("the uplink", uplink, batch=batch, rx=sounded, port=ports, tone=len(grid.uplink))
         if ssb is not None:
             self.check_shape("the SSB", ssb, batch=batch, rx=rx, tone=len(grid.ssb))

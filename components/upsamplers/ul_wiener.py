@@ -18,9 +18,11 @@ class ULWiener(Upsampler):
 
     needs_uplink = True
     takes_tensors = True
+    takes_looks = True
 
-    def __init__(self, panel: Panel, grid: PilotGrid) -> None:
+    def __init__(self, panel: Panel, grid: PilotGrid, srs_occasions: int = 1) -> None:
         super().__init__(panel, grid)
+        self.srs_occasions = self.whole_number("srs_occasions", srs_occasions)
         self._wiener = BeamWiener(panel, grid, beam_oversampling=2, late_delays=112)
         self._spread, self._lmmse = DelaySpreadFit(grid), LMMSEFilter(panel, grid)
 

@@ -33,6 +33,7 @@ class WienerNet(Learned, Upsampler):
 
     needs_uplink = True
     takes_tensors = True
+    takes_looks = True
     compiles = True
 
     def __init__(
@@ -43,8 +44,10 @@ class WienerNet(Learned, Upsampler):
         width: int = 12,
         shared_width: int = 32,
         beam_oversampling: int = 1,
+        srs_occasions: int = 1,
     ) -> None:
         super().__init__(panel, grid)
+        self.srs_occasions = self.whole_number("srs_occasions", srs_occasions)
         if min(stages, width, shared_width, beam_oversampling) < 1:
             raise CsiloopError("wiener-net's stages, widths and oversampling are at least 1")
         self.stages, self.width, self.shared_width = stages, width, shared_width

@@ -42,7 +42,8 @@ def build_loop(
     if system.ssb.enabled and upsampler and (predictor or built_codec.predicts):
         raise CsiloopError("the SSB's estimates are not predicted, so a chain that predicts needs ssb.enabled = false")
     is_interpolated = built_codec.reports == "precoders" and system.feedback.interpolated(system.grid)
-    is_smoothed = system.has_ue_filter and not (predictor or upsampler or built_codec.predicts or is_interpolated)
+    is_filtered = predictor or upsampler or built_codec.predicts or is_interpolated or system.csi_rs.comb_period > 1
+    is_smoothed = system.has_ue_filter and not is_filtered
     can_lose_step = built_codec.has_memory and system.feedback.lost_share > 0
     return FeedbackLoop.around(
         system,

@@ -1,8 +1,8 @@
 """The feedback loop, which studies, training and cost counting all run.
 
-UE:   pilots ─ predictor ─ source ─ encoder ─┐
-                                           bits
-gNB:              uplink estimate ─── decoder ─ upsampler ─ knowledge
+UE:   pilots ─ comb filter ─ predictor ─ source ─ encoder ─┐
+                                                         bits
+gNB:                            uplink estimate ─── decoder ─ upsampler ─ knowledge
 
 For port selection, the gNB first forms the pilots' ports from its uplink estimate, and last weights them as reported.
 """
@@ -19,6 +19,7 @@ from .beamforming import Beamforming
 from .ends import Decoder, Encoder, Held, join_intervals
 from .lost_reports import by_user, deliver
 from .messages import Decoded, Estimates, Knowledge, LoopState, Report, Sounder
+from .moving_comb.comb_filter import CombFilter
 from .noise_report import NOISE_BITS, decode_noise_var, encode_noise_var
 from .port_source import PortSource
 from .prediction import Forecast, IntervalPrecoders, Smoothing, interval_times
@@ -27,6 +28,7 @@ from .source import ReportSource, nearest_pilot
 
 if TYPE_CHECKING:
     from csiloop.components import Codec, Predictor, Upsampler
+    from csiloop.components.upsamplers.srs_memory import SrsMemory
 
 Caller = Callable[..., Any]
 
@@ -40,6 +42,8 @@ class Callers(NamedTuple):
     decoder: Caller = call
     upsampler: Caller = call
     beamforming: Caller = call
+    comb: Caller = call
+    srs: Caller = call
 
 
 _FIRST_STATE = LoopState()
@@ -62,6 +66,7 @@ class FeedbackLoop:
     slots: int = 1
     round_trip: int = 0
     beamforming: Beamforming | None = None
+    comb_filter: CombFilter | None = None
 
     def step(
         self,
@@ -80,24 +85,36 @@ class FeedbackLoop:
         uplink = sounder.uplink if self.needs_uplink else None
 
         sounding, beamforming_state = self.sound(sounder, state.beamforming, run)
-        estimates, predictor_state = self.predict(sounding, state.predictor, run)
+        pilots, comb_state = self.measure(sounding, state.occasion, state.comb, run)
+        estimates, predictor_state = self.predict(pilots, sounding.noise_var, state.predictor, run)
         report, ue_state = self.encode(estimates, sounding, state.ue, nacked if self.round_trip else None, run)
         decoded, gnb_state = self.decode(report, uplink, state.gnb, used, run)
         decoded = self.hold(self.on_panel(decoded, sounding), state.held, used)
-        whole_band = partial(self.upsample, decoded, uplink, sounding.uplink_noise_var, run=run.upsampler)
+        whole_band = partial(self.upsample, decoded, uplink, sounding.uplink_noise_var, state.srs, run=run)
+        srs_state = self.remember_srs(sounder, state.srs)
 
-        knowledge = Knowledge(decoded, report.bits, used, whole_band)
-        return knowledge, LoopState(predictor_state, ue_state, gnb_state, nacks, decoded, beamforming_state)
+        states = predictor_state, ue_state, gnb_state, nacks, decoded, beamforming_state, comb_state, srs_state
+        return Knowledge(decoded, report.bits, used, whole_band), LoopState(*states, state.occasion + 1)
 
     def sound(self, sounder: Sounder, state: Any = None, run: Callers = _PLAIN_CALLS) -> tuple[Estimates, Any]:
         """The estimates of the cell's CSI-RS, or of ports that the gNB forms for each user, and its next state."""
         return (sounder, None) if self.beamforming is None else run.beamforming(self.beamforming, sounder, state)
 
-    def predict(self, sounding: Estimates, state: Any = None, run: Callers = _PLAIN_CALLS) -> tuple[np.ndarray, Any]:
+    def measure(
+        self, sounding: Any, occasion: int, state: Any = None, run: Callers = _PLAIN_CALLS
+    ) -> tuple[np.ndarray, Any]:
+        """At the UE: the channel at all pilots, [user, rx, port, pilot], and what it keeps of a moving comb."""
+        if self.comb_filter is None:
+            return sounding.pilots, None
+        return run.comb(self.comb_filter, sounding.comb_pilots(occasion), state, sounding.noise_var)
+
+    def predict(
+        self, pilots: np.ndarray, noise_var: np.ndarray, state: Any = None, run: Callers = _PLAIN_CALLS
+    ) -> tuple[np.ndarray, Any]:
         """At the UE: the channel at the report's times, [user, time, rx, port, pilot], and the next state."""
         if self.forecast is None:
-            return sounding.pilots[:, None], None
-        return run.predictor(self.forecast, sounding.pilots, state, sounding.noise_var)
+            return pilots[:, None], None
+        return run.predictor(self.forecast, pilots, state, noise_var)
 
     def encode(
         self,
@@ -165,14 +182,20 @@ class FeedbackLoop:
         decoded: Decoded,
         uplink: np.ndarray | None,
         uplink_noise_var: np.ndarray,
+        earlier_srs: Any = None,
         interval: int = 0,
-        run: Caller = call,
+        run: Callers = _PLAIN_CALLS,
     ) -> np.ndarray | None:
         """At the gNB: one interval's whole band [user, rx, port, subcarrier], or None if precoders were reported."""
         values = decoded.values[:, interval]
-        if self.upsampler is not None:
-            return run(self.upsampler.estimate, values, uplink, decoded.noise_var, uplink_noise_var, decoded.ssb)
-        return None if self.reports_precoders else nearest_pilot(values, self.source.grid)
+        if self.upsampler is None:
+            return None if self.reports_precoders else nearest_pilot(values, self.source.grid)
+        looks = run.srs(self.srs_memory, uplink, earlier_srs, uplink_noise_var) if self.srs_memory else uplink
+        return run.upsampler(self.upsampler.estimate, values, looks, decoded.noise_var, uplink_noise_var, decoded.ssb)
+
+    def remember_srs(self, sounding: Any, state: Any = None) -> Any:
+        """At the gNB: the SRS occasions that the upsampler will read beside the next one."""
+        return self.srs_memory and self.srs_memory.remember(sounding.uplink, state, sounding.uplink_noise_var)
 
     def forward(self, pilots: Any, uplink: Any, noise_var: Any, uplink_noise_var: Any, training: bool) -> Any:
         """The whole band from one report, on tensors. With `training`, gradients pass through both layers.
@@ -185,7 +208,7 @@ class FeedbackLoop:
 
     def noise_left(self, sounding: Estimates) -> np.ndarray:
         """The noise variance in what `predict` returns, [user]. A predictor or a filter has removed what it can."""
-        return sounding.noise_var if self.forecast is None else np.zeros_like(sounding.noise_var)
+        return np.zeros_like(sounding.noise_var) if self.forecast or self.comb_filter else sounding.noise_var
 
     @property
     def forecast(self) -> Forecast | Smoothing | None:
@@ -203,8 +226,12 @@ class FeedbackLoop:
         )
 
     @property
+    def srs_memory(self) -> "SrsMemory | None":
+        return None if self.upsampler is None else self.upsampler.srs_memory
+
+    @property
     def has_memory(self) -> bool:
-        return self.predictor is not None or self.beamforming is not None or self.codec.has_memory
+        return any((self.predictor, self.beamforming, self.comb_filter, self.srs_memory, self.codec.has_memory))
 
     @property
     def reports_precoders(self) -> bool:
@@ -228,4 +255,6 @@ class FeedbackLoop:
     def around(cls, system: FeedbackSystem, codec: "Codec", upsampler: "Upsampler | None" = None, **rest: Any) -> Self:
         """The loop of layers that are already built for `system`."""
         rank = codec.streams if codec.reports == "precoders" else None
-        return cls(ReportSource(without_uplink(system).grid, system.feedback, rank), codec, upsampler, **rest)
+        source = ReportSource(without_uplink(system).grid, system.feedback, rank)
+        comb_filter = CombFilter.of(system) if system.csi_rs.comb_period > 1 else None
+        return cls(source, codec, upsampler, comb_filter=comb_filter, **rest)

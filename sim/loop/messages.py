@@ -26,8 +26,9 @@ class Estimates(Protocol):
 
 
 class Sounder(Estimates, Protocol):
-    """Estimates, and the means to send a CSI-RS through beams."""
+    """Estimates, and the means to send a CSI-RS on a moving comb or through beams."""
 
+    def comb_pilots(self, occasion: int) -> np.ndarray: ...
     def beamformed_pilots(self, beams: Beams) -> np.ndarray: ...
 
 
@@ -46,7 +47,8 @@ class LoopState(NamedTuple):
     """What each part remembers from earlier reports. Neither end sees the other's state.
 
     `nacks` are on their way from the gNB to the UE, and `held` is what the gNB falls back on if a report is lost.
-    `beamforming` is what the gNB keeps of the SRS to form a user's ports.
+    `beamforming` is what the gNB keeps of the SRS to form a user's ports, and `srs` what it keeps for the
+    upsampler. `comb` is what the UE keeps of a moving comb, and `occasion` counts the CSI-RS so far.
     """
 
     predictor: Any = None
@@ -55,6 +57,9 @@ class LoopState(NamedTuple):
     nacks: tuple[np.ndarray, ...] = ()
     held: "Decoded | None" = None
     beamforming: Any = None
+    comb: Any = None
+    srs: Any = None
+    occasion: int = 0
 
 
 class Report(NamedTuple):

@@ -82,7 +82,7 @@ class LoopRun:
         self.system = _with_impairments(part_of(settings, System), self.loop.has_memory)
         self._ue_system, self._of_block = without_uplink(self.system), cache.level("block")
         levels = map(cache.level, CacheOwners._fields, cache_owners(settings))
-        _, self._of_predictor, self._of_system, self._of_codec, self._of_chain = levels
+        self._of_ue, self._of_predictor, self._of_system, self._of_codec, self._of_chain = levels
         self._soundings = remembered(self._of_system, self.system, Soundings, channels, self.system)
 
     def sounding(self, snapshot: int) -> Sounding:
@@ -100,6 +100,10 @@ class LoopRun:
     def reports(self, snapshots: range, rank: int | None = None, use: TimeOfUse = AT_ONCE) -> Sequence[Knowledge]:
         """What the gNB knows after each report, when the users report at these snapshots and no others."""
         return self._steps(LoopRun._report, self.loop_for(use, rank), snapshots)
+
+    def pilots(self, snapshots: range) -> Sequence[np.ndarray]:
+        """What the UE has measured at each of those reports, with a moving comb joined: [user, rx, port, pilot]."""
+        return self._steps(LoopRun._pilots, self.loop, snapshots)
 
     def estimates(self, snapshots: range, use: TimeOfUse = AT_ONCE) -> Sequence[np.ndarray]:
         """What the UE gives its codec at each of those reports, [user, time, rx, port, pilot]."""
@@ -157,11 +161,18 @@ class LoopRun:
         snapshot = snapshots[index]
         return loop.step(self.sounding(snapshot), state or LoopState(), self._arrivals(loop, snapshot), callers)
 
-    def _estimate(self, loop: FeedbackLoop, snapshots: range, index: int, state: Any) -> tuple[np.ndarray, Any]:
+    def _pilots(self, loop: FeedbackLoop, snapshots: range, index: int, state: Any) -> tuple[np.ndarray, Any]:
         callers, (beamforming_state, state) = self._callers(loop, snapshots, index), state or (None, None)
         sounding, beamforming_state = loop.sound(self.sounding(snapshots[index]), beamforming_state, callers)
-        later, state = loop.predict(sounding, state, callers)
-        return later, (beamforming_state, state)
+        pilots, state = loop.measure(sounding, index, state, callers)
+        return pilots, (beamforming_state, state)
+
+    def _estimate(self, loop: FeedbackLoop, snapshots: range, index: int, state: Any) -> tuple[np.ndarray, Any]:
+        pilots, noise_var = (
+            self._steps(LoopRun._pilots, loop, snapshots)[index],
+            self.sounding(snapshots[index]).noise_var,
+        )
+        return loop.predict(pilots, noise_var, state, self._callers(loop, snapshots, index))
 
     def _arrivals(self, loop: FeedbackLoop, snapshot: int) -> np.ndarray | None:
         share = loop.source.feedback.lost_share
@@ -228,6 +239,7 @@ class LoopRun:
             encoder=encoder,
             decoder=caller(self._of_codec, loop.forecast, loop.source, loop.round_trip),
             beamforming=caller(self._of_system, system),
+            comb=caller(self._of_ue, system),
         )
 
 

@@ -172,7 +172,7 @@ class LoopSettings(Methods, FeedbackSystem):
     def beamformed_ports(self) -> int | None:
         return self.codec.beamformed_ports(self.gnb.panel) if self.codec else None
 
-    def pilot_elements(self, users: int) -> int:
+    def pilot_elements(self, users: int) -> float:
         """Beamformed ports serve one user, and replace the cell's common CSI-RS."""
         ports = self.beamformed_ports
         return users * self.beamformed(ports).csi_rs_elements if ports else super().pilot_elements(users)
@@ -182,6 +182,8 @@ def refuse_port_selection(system: System, predictor: MethodSettings | None) -> N
     """Raises an error if ports cannot be formed in this system, or for a UE with this predictor."""
     if predictor:
         raise CsiloopError("port selection takes no predictor, since the gNB forms new ports for every report")
+    if system.csi_rs.comb_period > 1:
+        raise CsiloopError("port selection takes no csi_rs.moving_comb, since the gNB forms new ports for every report")
     if system.file_refusal("channel", upsamples=True):
         raise CsiloopError("port selection needs a channel file with the whole band, to beamform its CSI-RS")
     if not system.grid.uplink:

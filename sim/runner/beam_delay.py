@@ -53,7 +53,8 @@ def _first_points(plan: Plan, figure: FigureSettings) -> list[ChainPoint]:
     for point in plan.points:
         labels = {"chain": point.chain} | point.labels | point.own_labels
         chosen = all(labels[key] in values for key, values in figure.where.items() if key in labels)
-        if chosen and not point.setup.genie and not plan.loop(point.setup).reports_precoders:
+        has_pilots = not point.setup.genie and point.setup.csi_rs.comb_period == 1
+        if chosen and has_pilots and not plan.loop(point.setup).reports_precoders:
             first.setdefault(point.chain, point)
     return list(first.values())
 

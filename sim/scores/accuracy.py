@@ -105,7 +105,7 @@ class ChannelError(PerReport):
     def measure_report(self, run: LoopRun, snapshot: int, knowledge: Knowledge, metrics: set[str]) -> NamedValues:
         if run.genie:
             return
-        sounding = run.sounding(snapshot)
+        sounding, made = run.sounding(snapshot), self.made(run)
 
         def error(held: Any, wanted: np.ndarray) -> np.ndarray:
             # A codec that predicts keeps a phase and a timing of its own, and so does a report from before a loss.
@@ -118,24 +118,32 @@ class ChannelError(PerReport):
         if "rho" in metrics:
             yield "rho", rho(knowledge.channel, sounding.truth)
         if "nmse_estimation_db" in metrics:
-            yield "nmse_estimation_db", squared_error_ratio(sounding.pilots, sounding.impaired(sounding.clean_pilots))
+            pilots = run.pilots(made)[made.index(snapshot)]
+            yield "nmse_estimation_db", squared_error_ratio(pilots, sounding.impaired(sounding.clean_pilots))
         if "nmse_feedback_db" in metrics:
-            made = self.made(run)
             yield "nmse_feedback_db", error(knowledge.decoded, run.estimates(made)[made.index(snapshot)][:, 0])
         if "nmse_upsampling_db" in metrics:
             if np.array_equal(knowledge.decoded, sounding.clean_pilots) and not run.system.ssb_lag:
                 yield "nmse_upsampling_db", end_to_end
             else:
-                yield "nmse_upsampling_db", run.once_per_system(_upsampling_error, run.loop.upsampler, snapshot)
+                upsampler = run.loop.upsampler
+                occasions = made[: made.index(snapshot) + 1][-(upsampler.srs_occasions if upsampler else 1) :]
+                yield "nmse_upsampling_db", run.once_per_system(_upsampling_error, upsampler, occasions)
 
 
-def _upsampling_error(run: LoopRun, upsampler: object, snapshot: int) -> np.ndarray:
-    """The error from exact downlink pilots and the uplink as it is, [user]. Only the `upsampler` matters."""
-    loop, sounding, grid = run.loop, run.sounding(snapshot), run.system.grid
+def _upsampling_error(run: LoopRun, upsampler: object, occasions: range) -> np.ndarray:
+    """The error from exact downlink pilots and the uplink as it is, [user], at the last of the SRS's `occasions`.
+
+    Only the `upsampler` matters.
+    """
+    loop, grid, earlier_srs = run.loop, run.system.grid, None
+    for snapshot in occasions[:-1]:
+        earlier_srs = loop.remember_srs(run.sounding(snapshot), earlier_srs)
+    sounding = run.sounding(occasions[-1])
     ssb = np.array(grid.ssb_beam, np.complex64) @ sounding.truth[..., list(grid.ssb)] if grid.ssb else None
     uplink = sounding.uplink if loop.needs_uplink else None
     exact = Decoded(sounding.clean_pilots[:, None], np.zeros(len(sounding), np.float32), ssb)
-    return squared_error_ratio(loop.upsample(exact, uplink, sounding.uplink_noise_var), sounding.truth)
+    return squared_error_ratio(loop.upsample(exact, uplink, sounding.uplink_noise_var, earlier_srs), sounding.truth)
 
 
 @dataclass(frozen=True)

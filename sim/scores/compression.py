@@ -17,8 +17,8 @@ class Compression(LastReportScore):
 
     def measure(self, run: LoopRun, metrics: set[str]) -> dict[str, Samples]:
         codec: Any = run.loop.codec
-        sounding, _ = run.loop.sound(run.sounding(self.snapshots[0]))
-        report = run.loop.source(sounding.pilots, sounding.noise_var)
+        made = range(run.system.report_snapshots.start, self.snapshots.stop) if run.loop.comb_filter else self.snapshots
+        report = run.loop.source(run.pilots(made)[-1], run.sounding(made[-1]).noise_var)
         measured: dict[str, Samples] = {"bits": self.bits(run)}
         if hasattr(codec, "overhead_reduction"):
             measured["overhead_reduction"] = codec.overhead_reduction

@@ -26,7 +26,7 @@ _AROUND_THE_GRAPH = ("estimate", "encode_step", "encode", "to_bits", "decode_ste
 
 @dataclass(frozen=True)
 class Stage:
-    """A chain's "predictor", "encoder", "decoder" or "upsampler": the loop called `method` on `inputs`."""
+    """One of a chain's stages, named as in `Callers`: the loop called `method` on `inputs`."""
 
     name: str
     layer: Any

@@ -17,13 +17,13 @@ from .setup import Setup
 
 # A formula that depends on the data is averaged over this many users.
 _USERS_COUNTED = 32
-# The stages behind each metric, by the start of its name.
+# The stages behind each metric, by the start of its name. The layer's own comes first.
 _STAGES = {
-    "predictor": ("predictor",),
+    "predictor": ("predictor", "comb"),
     "codec": ("encoder", "decoder"),
     "encoder": ("encoder",),
     "decoder": ("decoder",),
-    "upsampler": ("upsampler",),
+    "upsampler": ("upsampler", "srs"),
     "paper_size": ("upsampler",),
 }
 
@@ -56,8 +56,8 @@ class Cost(LastReportScore):
         calls, bits, state = _calls(run, self.use, snapshots, len(run.channels) if is_timed else _USERS_COUNTED)
         costs: dict[str, Samples] = {"bits": bits}
         users = len(bits)
-        costs["ue_state_bytes"] = _bytes((state.predictor, state.ue and state.ue.codec)) / users
-        costs["gnb_state_bytes"] = _bytes((state.gnb, state.beamforming)) / users
+        costs["ue_state_bytes"] = _bytes((state.comb, state.predictor, state.ue and state.ue.codec)) / users
+        costs["gnb_state_bytes"] = _bytes((state.gnb, state.beamforming, state.srs)) / users
         for metric in sorted(metrics - costs.keys()):
             part, _, kind = metric.rpartition("_")
             stages = [Stage(name, *calls[name]) for name in _STAGES[part] if name in calls]
@@ -71,9 +71,9 @@ class Cost(LastReportScore):
             declaration = metric.replace("paper_size", "upsampler")
             try:
                 if kind == "parameters":
-                    costs[metric] = parameters(stages, declaration, run)
+                    costs[metric] = parameters([stage for stage in stages if stage.name != "srs"], declaration, run)
                 else:
-                    costs[metric] = flops(stages[0], _USERS_COUNTED, run) if kind == "flops" else cpu_ms(stages[0])
+                    costs[metric] = sum(flops(s, _USERS_COUNTED, run) if kind == "flops" else cpu_ms(s) for s in stages)
             except UnknownCostError as error:
                 costs[metric] = Unknown(f"{type(stages[0].layer).__name__} declares none and {error}")
         return costs
@@ -92,7 +92,13 @@ def _calls(
 
         return call
 
-    layers = {"predictor": loop.predictor, "encoder": loop.codec, "decoder": loop.codec, "upsampler": loop.upsampler}
+    layers: dict[str, Any] = {
+        "predictor": loop.predictor,
+        "encoder": loop.codec,
+        "decoder": loop.codec,
+        "upsampler": loop.upsampler,
+    }
+    layers |= {"comb": loop.comb_filter, "srs": loop.srs_memory}
     callers, state = Callers(**{name: noting(name, layer) for name, layer in layers.items() if layer}), LoopState()
     first_users = run.channels[:users]
     for snapshot in snapshots:

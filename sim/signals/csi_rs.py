@@ -9,6 +9,7 @@ import numpy as np
 
 from csiloop.components import CsiloopError
 
+from ..core.seeding import stream
 from .reference import ReferenceSignal
 from .sequences import gold_qpsk
 
@@ -18,6 +19,16 @@ _FIRST_SYMBOL, _USABLE_SYMBOLS = 5, 8
 _TIME_COVERS = np.array([[1, 1, 1, 1], [1, -1, 1, -1], [1, 1, -1, -1], [1, -1, -1, 1]])
 # Densities that are proposed for large arrays, and that no release has yet. A row that allows 0.5 takes them too.
 SPARSE_DENSITIES = (1 / 3, 1 / 4, 1 / 6, 1 / 8)
+
+
+def comb_blocks(period: int, occasion: int) -> slice:
+    """The resource blocks that a comb sounds at this `occasion`, if it takes a `period` of them to sound all.
+
+    Each period has a pseudo-random order of its own, which is the same in every run. In a regular order, a late path
+    would look exactly like an early one with another Doppler shift.
+    """
+    order = stream(0, "comb order", occasion // period).permutation(period)
+    return slice(int(order[occasion % period]), None, period)
 
 
 def read_density(value: Any) -> float:
@@ -100,7 +111,7 @@ class Placement(NamedTuple):
 class CsiRs:
     """As many resources of one `row` as `ports` need, over `resource_blocks`. Spare ports stay silent.
 
-    `rows_each` is as in `joined_ports`.
+    `rows_each` is as in `joined_ports`. A comb that `moves` takes other resource blocks at each occasion.
     """
 
     ports: int
@@ -108,6 +119,7 @@ class CsiRs:
     density: float
     row: int
     rows_each: int | None = None
+    moves: bool = False
 
     @classmethod
     def choose(cls, ports: int, resource_blocks: int, density: float, row: int | None = None) -> "CsiRs":
@@ -140,10 +152,11 @@ class CsiRs:
 
     @property
     def notices(self) -> list[str]:
-        """A line if no release has this density."""
-        if self.density not in SPARSE_DENSITIES:
-            return []
-        return [f"CSI-RS density 1/{round(1 / self.density)} is beyond today's standard, whose sparsest is 0.5."]
+        """A line if no release has this density, and one if the comb moves."""
+        blocks = round(1 / self.density)
+        sparse = f"CSI-RS density 1/{blocks} is beyond today's standard, whose sparsest is 0.5."
+        moving = "A moving CSI-RS comb is beyond today's standard. The UE's filter settles in 10 to 15 reports."
+        return [sparse] * (self.density in SPARSE_DENSITIES) + [moving] * self.moves
 
     @property
     def resources(self) -> int:
@@ -155,12 +168,15 @@ class CsiRs:
 
     @property
     def positions(self) -> range:
-        """The subcarrier from which each pilot's port offsets count. Density 1/n takes every n-th resource block."""
-        return range(0, 12 * self.resource_blocks, round(12 / self.density))
+        """The subcarrier from which each pilot's port offsets count.
+
+        Density 1/n takes every n-th resource block. A comb that moves takes all, over n occasions.
+        """
+        return range(0, 12 * self.resource_blocks, 12 if self.moves else round(12 / self.density))
 
     @property
     def elements(self) -> int:
-        """The resource elements that one transmission takes from the data."""
+        """The resource elements of all `positions`."""
         return self.resources * ROWS[self.row].ports * len(self.positions)
 
     def placements(self) -> list[Placement]:

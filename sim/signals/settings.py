@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -23,6 +24,8 @@ class CsiRsSettings(Settings):
     density: Annotated[float, BeforeValidator(read_density)] = 1
     """Pilots per port and resource block: 1 or 0.5, or 3 for one port.
     Beyond today's standard: `"1/3"`, `"1/4"`, `"1/6"` and `"1/8"`, also as decimals such as 0.333."""
+    moving_comb: bool = False
+    """Beyond today's standard: below density 1, each occasion takes other resource blocks, and the UE joins them."""
     row: int | None = Field(None, ge=1, le=18)
     """NR: the row of TS 38.211 Table 7.4.1.5.3-1. Left out, the smallest that holds the ports."""
     port_mapping: Annotated[Literal["method1", "method2"], AnyCase] = "method1"
@@ -40,6 +43,11 @@ class CsiRsSettings(Settings):
     timing_jitter_ns: float = Field(40, ge=0, le=2000)
     """With `impairments`: each occasion's timing is early or late by up to this much."""
 
+    @property
+    def comb_period(self) -> int:
+        """The occasions after which the comb repeats: 1 unless it moves."""
+        return math.ceil(round(1 / self.density, 6)) if self.moving_comb else 1
+
     @model_validator(mode="after")
     def _keys_suit_the_mode(self) -> Self:
         if self.mode == "nr" and (self.step or self.virtual_pilots):
@@ -49,6 +57,8 @@ class CsiRsSettings(Settings):
             raise ValueError('row needs mode = "nr"')
         if self.mode == "ideal" and self.port_mapping != "method1":
             raise ValueError('port_mapping needs mode = "nr"')
+        if self.moving_comb and (self.step or self.virtual_pilots):
+            raise ValueError("moving_comb moves the resource blocks of a density; it takes no step or virtual_pilots")
         return self
 
 
@@ -92,21 +102,25 @@ class PilotSettings(Settings):
     @property
     def nr_csi_rs(self) -> CsiRs:
         chosen = CsiRs.choose(self.gnb.panel.ports, self.carrier.width // 12, self.csi_rs.density, self.csi_rs.row)
+        chosen = replace(chosen, moves=self.csi_rs.comb_period > 1)
         return chosen.split_by_rows(self.gnb.panel.rows) if self.csi_rs.port_mapping == "method2" else chosen
 
     @property
     def comb(self) -> range:
-        """The CSI-RS pilots, without the virtual ones."""
+        """The CSI-RS pilots, without the virtual ones. For a moving comb, those of all its occasions."""
         if self.is_nr:
             return self.nr_csi_rs.positions
-        return range(0, self.carrier.width, self.csi_rs.step or round(12 / self.csi_rs.density))
+        return range(
+            0, self.carrier.width, self.csi_rs.step or round(12 / self.csi_rs.density) // self.csi_rs.comb_period
+        )
 
     @property
-    def csi_rs_elements(self) -> int:
-        """The resource elements that one CSI-RS transmission takes from the data."""
-        return self.nr_csi_rs.elements if self.is_nr else self.gnb.panel.ports * len(self.comb)
+    def csi_rs_elements(self) -> float:
+        """The resource elements that one CSI-RS transmission takes from the data, as a mean if the comb moves."""
+        elements = self.nr_csi_rs.elements if self.is_nr else self.gnb.panel.ports * len(self.comb)
+        return elements / self.csi_rs.comb_period
 
-    def pilot_elements(self, users: int) -> int:
+    def pilot_elements(self, users: int) -> float:
         """The resource elements that one report's pilots take from a cell of so many `users`, who share them."""
         return self.csi_rs_elements + self.gnb.panel.ports * (self.grid.pilots - len(self.comb))
 
@@ -185,6 +199,8 @@ class System(PilotSettings, Deployment):
             )
         if self.csi_rs.virtual_pilots > width:
             raise ValueError(f"csi_rs.virtual_pilots = {self.csi_rs.virtual_pilots} exceeds the {width} subcarriers")
+        if len(self.comb) < (period := self.csi_rs.comb_period):
+            raise ValueError(f"csi_rs.moving_comb needs {period} resource blocks at this density, not {len(self.comb)}")
         if self.ssb.enabled and width < SSB_WIDTH:
             raise ValueError(f"ssb.enabled needs a band of {SSB_WIDTH} subcarriers or more, not {width}")
         if self.srs.ports > 1 and not self.is_nr:

@@ -11,7 +11,7 @@ from csiloop.components import CsiloopError
 from ..channels.base import Channels, Link
 from ..core.seeding import complex_normal, stream
 from .beams import Beams
-from .csi_rs import CsiRs, csi_rs_signal
+from .csi_rs import CsiRs, comb_blocks, csi_rs_signal
 from .link_budget import csi_rs_snr_db, srs_snr_db
 from .reference import ReferenceSignal
 from .settings import System
@@ -48,6 +48,16 @@ class Sounding:
     @cached_property
     def pilots(self) -> np.ndarray:
         """The UE's estimates, [user, rx, port, pilot]."""
+        if self.system.csi_rs.comb_period > 1:
+            raise CsiloopError("one occasion of csi_rs.moving_comb has only some pilots; read comb_pilots(occasion)")
+        return self._all_pilots
+
+    def comb_pilots(self, occasion: int) -> np.ndarray:
+        """The UE's estimates if this is the comb's `occasion`, counted from 0: [user, rx, port, pilot of this comb]."""
+        return self._all_pilots[..., comb_blocks(self.system.csi_rs.comb_period, occasion)]
+
+    @cached_property
+    def _all_pilots(self) -> np.ndarray:
         if self.system.is_nr:
             return self._despread(self._csi_rs, self._csi_rs_channel)
         pilots, tones = self.impaired(self.clean_pilots).copy(), np.array(self.system.grid.downlink)

@@ -76,6 +76,10 @@ class TrainingSystem(FeedbackSystem):
     def _variations_suit_the_data(self) -> Self:
         if self.keep_prepared and not self.kept_examples:
             raise ValueError("keep_prepared needs kept_examples")
+        if self.csi_rs.comb_period > 1:
+            raise ValueError(
+                "behind csi_rs.moving_comb a layer sees every resource block; train it at csi_rs.density = 1"
+            )
         if self.delay_stretch and self.channel.file:
             raise ValueError("delay_stretch needs drawn channels; for a channel file, drop it or train with --scenario")
         return self

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from csiloop.components import CsiloopError, Upsampler
+from csiloop.components.metrics import nmse_db
 from csiloop.sim import run
 from csiloop.sim.loop.building import build_loop
 from csiloop.sim.loop.messages import LoopState
@@ -81,3 +82,23 @@ def test_two_schedules_that_meet_at_a_snapshot_do_not_share_its_report(small, lo
     study = loop_run(scenario)
     update, full = study.reports(range(2))[1], study.reports(range(1, 3))[0]
     assert (update.bits[0], full.bits[0]) == (study.loop.codec.update_bits, study.loop.codec.num_bits)
+
+
+def test_a_study_keeps_srs_occasions_as_the_layer_alone_does(small, loop_run, pick):
+    keys = {"channel.slots": 4, "srs.snr_db": -10, "csi_rs": {"mode": "ideal", "snr_db": np.inf, "impairments": False}}
+    chains = [{"name": str(count), "upsampler": {"name": "ul-wiener", "srs_occasions": count}} for count in (3, 1)]
+    study, state = loop_run(small(keys, chain=chains[:1])), None
+    for snapshot, knowledge in enumerate(study.reports(range(4))):
+        sounding = study.sounding(snapshot)
+        band, state = study.loop.upsampler.step(sounding.pilots, sounding.uplink, state, 0, sounding.uplink_noise_var)
+        np.testing.assert_allclose(knowledge.channel, band, atol=1e-4)
+
+    # Behind a codec, the upsampler's own error is that with exact pilots and the same occasions.
+    chains.append(chains[0] | {"name": "coded", "codec": PCA})
+    metrics = ["nmse_db", "nmse_upsampling_db", "gnb_state_bytes", "upsampler_flops"]
+    table = run(small(keys | {"feedback.reports": 1}, chain=chains, metrics=metrics))
+    exact = pick(table, "nmse_db", chain="3")["value"]
+    assert exact == pytest.approx(nmse_db(band, sounding.truth), abs=0.01)
+    assert exact == pytest.approx(pick(table, "nmse_upsampling_db", chain="coded")["value"], abs=0.01)
+    assert pick(table, "gnb_state_bytes", chain="3")["value"] == pytest.approx(2 * sounding.uplink[0].nbytes, rel=0.01)
+    assert pick(table, "upsampler_flops", chain="3")["value"] > pick(table, "upsampler_flops", chain="1")["value"]
