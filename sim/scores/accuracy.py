@@ -10,8 +10,7 @@ from csiloop.components.metrics import rho, squared_cosines, squared_error_ratio
 from csiloop.components.precoders import subband_precoders
 from csiloop.components.predictors.alignment import phase_and_timing
 
-from ..link.phy.precoding import gnb_modes
-from ..link.phy.spectral_efficiency import spectral_efficiency
+from ..link.phy.modes import gnb_modes
 from ..link.settings import LinkSettings
 from ..link.timeline import Timeline
 from ..loop.feedback_loop import FeedbackLoop
@@ -215,6 +214,8 @@ class SpectralEfficiency(PerReport):
         return self.link.users
 
     def measure_report(self, run: LoopRun, snapshot: int, knowledge: Knowledge, metrics: set[str]) -> NamedValues:
+        from ..link.phy.spectral_efficiency import spectral_efficiency
+
         made, rank = self.made(run), run.loop.source.rank
         modes = run.once_per_report(modes_of_report, made.index(snapshot), made, rank, self.use, self.link.prg)
         rates = [

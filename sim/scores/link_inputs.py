@@ -6,7 +6,7 @@ import numpy as np
 
 from csiloop.components.precoders import orthonormal_layers
 
-from ..link.phy.precoding import random_modes, unit_rows
+from ..link.phy.modes import random_modes, unit_rows
 from ..link.settings import LinkSettings
 from ..link.timeline import Timeline
 from ..loop.prediction import TimeOfUse

@@ -15,7 +15,8 @@ from scipy.special import ndtr, ndtri
 
 from csiloop.sim.core.seeding import complex_normal
 from csiloop.sim.link.phy.bler_tables import bler_table
-from csiloop.sim.link.phy.pdsch import send_slot, slot_sinrs
+from csiloop.sim.link.phy.mmse import ideal_sinrs
+from csiloop.sim.link.phy.pdsch import send_slot
 from csiloop.sim.link.phy.transport import block_sizes
 from csiloop.sim.link.settings import LinkSettings
 
@@ -58,8 +59,8 @@ def waterfall_db(channel):
     """Where the tables put a BLER of one half."""
 
     def excess(snr_db):
-        own = channel[:, :, None]
-        sinrs = slot_sinrs(own, 0 * own, np.array([10 ** (-snr_db / 10)]), LINK)
+        arrived = np.moveaxis(channel, -1, 0)[None, :, None].astype(np.complex64)
+        sinrs = ideal_sinrs(arrived, LAYERS, np.array([10 ** (-snr_db / 10)]))
         return bler_table(SYMBOLS).bler(sinrs.ravel())[MCS] - 0.5
 
     return brentq(excess, 0, 40)

@@ -52,7 +52,8 @@ def fit_beta(code, symbols, awgn_db, rng):
     misses = []
     for profile in profiles:
         onset_db = onsets_db(code, profile, awgn_db + 1.5, 3.5, 5, rng).mean()
-        misses.append(bler_tables.effective_sinr_db(profile * 10 ** (onset_db / 10), BETAS) - awgn_db)
+        sinrs = np.tile(profile * 10 ** (onset_db / 10), (len(BETAS), 1))
+        misses.append(bler_tables.effective_sinr_db(sinrs, BETAS) - awgn_db)
     best = np.square(misses).sum(axis=0).argmin()
     return BETAS[best], np.abs(misses)[:, best].max()
 

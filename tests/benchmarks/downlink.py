@@ -138,8 +138,6 @@ def sionna():
     import tensorflow as tf
     from sionna.sys import OuterLoopLinkAdaptation, PHYAbstraction
 
-    from csiloop.sim.link.mac.transmit import table_sinrs
-
     print("One user at 0 dB, wideband CQI, no HARQ: Mbit/s and BLER after 100 slots, for csiloop | Sionna's outer loop")
     link, users, table = {"snr_db": 0, "cqi": "wideband", "harq_transmissions": 1}, 32, bler_table(2880)
     for speed_kmh in (3, 30):
@@ -150,9 +148,7 @@ def sionna():
         for slot in range(downlink.timeline.snapshots.size):
             (grant, reception, _), state = downlink.step(state)
             noise_vars = true_channel.noise_vars(grant.precoders, np.zeros(users))
-            sinrs = table_sinrs(
-                true_channel, slot, grant.precoders, grant.ranks, noise_vars, downlink.gnb.band, downlink.gnb.link
-            )
+            sinrs = downlink.receivers.sinrs(slot, grant, noise_vars)
             reported = (10 ** (state.gnb.held.gains_db.ravel() / 10)).astype(np.float32)
             mcs = choose(
                 np.full(users, 2880, np.int32), answers[slot], reported, mcs_table_index=2, mcs_category=1

@@ -1,11 +1,13 @@
 """The UE's rank, wideband CQI and subband CQI (TS 38.214 5.2.2.1, table 2), and what the gNB reads from them."""
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
 
-from ..phy.bler_tables import bler_table, effective_sinr_db
-from ..phy.mmse import hermitian, loaded_inverse, product, sinrs
+from ..kernels import kernel, subroutine
+from ..phy.bler_tables import bler_table, eesm_db
+from ..phy.mmse import lone_sinrs
 
 CQI_BLER = 0.1
 # What a layer's gain loses against rank 1 at each rank, since each further eigenmode is weaker. Index 0 is unused.
@@ -30,10 +32,11 @@ def assumed_gains(pilots: np.ndarray, precoders: np.ndarray) -> np.ndarray:
 
     `pilots` is [user, rx, port, pilot], and `precoders` [user, layer, port, pilot] have unit norm.
     """
-    effective = (np.moveaxis(pilots, 3, 1) @ precoders.transpose(0, 3, 2, 1)).transpose(2, 3, 0, 1)
-    return product(hermitian(effective), effective) / precoders.shape[1]
+    effective = np.moveaxis(pilots, 3, 1) @ precoders.transpose(0, 3, 2, 1)
+    return np.einsum("upri,uprj->ijup", effective.conj(), effective) / precoders.shape[1]
 
 
+@functools.cache
 def cqi_sinr_db(symbols: int) -> np.ndarray:
     """The least effective SINR at which a UE sends each CQI for a block of `symbols`, [cqi]."""
     return bler_table(symbols).needed_db(CQI_BLER)[_MCS_OF_CQI] - _BELOW_MCS_DB
@@ -55,10 +58,10 @@ def choose_rank(gains: Sequence[np.ndarray], sinr_db: np.ndarray, elements: int,
     """
     if allowed.max() == 1:
         return np.ones_like(allowed)
-    bits = [
-        _EFFICIENCIES[_cqi(_layer_sinrs(gain, sinr_db), rank * elements)] * rank * (rank <= allowed)
-        for rank, gain in enumerate(gains[: allowed.max()], 1)
-    ]
+    bits, no_subbands = [], np.zeros((0, gains[0].shape[-1]), bool)
+    for rank, gain in enumerate(gains[: allowed.max()], 1):
+        wideband, _ = _cqis(gain, sinr_db, elements, no_subbands)
+        bits.append(_EFFICIENCIES[wideband] * rank * (rank <= allowed))
     return np.argmax(bits, axis=0) + 1
 
 
@@ -67,15 +70,8 @@ def measure_cqis(gain: np.ndarray, sinr_db: np.ndarray, elements: int, pilots: n
 
     `pilots` [subband, pilot] says which pilots lie in each subband. A subband without any has the wideband CQI.
     """
-    by_pilot, symbols, sounded = _layer_sinrs(gain, sinr_db), len(gain) * elements, pilots.any(axis=1)
-    wideband = _cqi(by_pilot, symbols)[:, None]
-    # Each subband's pilots come first in its row, and other subbands' fill it up without counting.
-    order = np.argsort(~pilots[sounded], axis=1, kind="stable")[:, : pilots.sum(axis=1).max()]
-    inside = np.take_along_axis(pilots[sounded], order, axis=1)
-    by_subband = _cqi(np.where(inside[..., None], by_pilot[:, order], np.float32("nan")), symbols)
-    offsets = np.zeros((len(sinr_db), len(pilots)), int)
-    offsets[:, sounded] = np.clip(by_subband - wideband, *_SUBBAND_OFFSETS)
-    return wideband + offsets
+    wideband, offsets = _cqis(gain, sinr_db, elements, pilots)
+    return wideband[:, None] + offsets
 
 
 def reported_gains_db(ranks: np.ndarray, cqis: np.ndarray, elements: int) -> np.ndarray:
@@ -84,12 +80,43 @@ def reported_gains_db(ranks: np.ndarray, cqis: np.ndarray, elements: int) -> np.
     return thresholds_db[ranks[..., None] - 1, cqis] + _HALF_STEP_DB + 10 * np.log10(ranks[..., None])
 
 
-def _layer_sinrs(gain: np.ndarray, sinr_db: np.ndarray) -> np.ndarray:
-    """[user, pilot, layer] under an MMSE receiver."""
-    return sinrs(loaded_inverse(gain * 10 ** (sinr_db[:, None] / 10), 1.0)).astype(np.float32).transpose(1, 2, 0)
+def _cqis(gain: np.ndarray, sinr_db: np.ndarray, elements: int, pilots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The wideband CQI [user] under an MMSE receiver, and each subband's difference from it [user, subband]."""
+    sinrs, symbols = lone_sinrs(np.ascontiguousarray(gain, np.complex64), 10 ** (sinr_db / 10)), len(gain) * elements
+    return _judged(sinrs, pilots, bler_table(symbols).betas[_MCS_OF_CQI], cqi_sinr_db(symbols))
 
 
-def _cqi(sinrs: np.ndarray, symbols: int) -> np.ndarray:
-    """The highest CQI that SINRs [..., pilot, layer] support, [...]."""
-    effective_db = effective_sinr_db(sinrs.reshape(*sinrs.shape[:-2], -1), bler_table(symbols).betas[_MCS_OF_CQI])
-    return ((effective_db >= cqi_sinr_db(symbols)) * np.arange(len(_EFFICIENCIES))).max(axis=-1)
+@kernel
+def _judged(
+    sinrs: np.ndarray, pilots: np.ndarray, betas: np.ndarray, needed_db: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """`_cqis` from `sinrs` [user, pilot, layer]. `betas` and `needed_db` are [cqi]."""
+    (users, count, rank), subbands = sinrs.shape, len(pilots)
+    wideband, offsets = np.zeros(users, np.int64), np.zeros((users, subbands), np.int64)
+    inside = np.empty(count * rank, np.float32)
+    for user in range(users):
+        # Subband -1 is the whole band.
+        for subband in range(-1, subbands):
+            size = 0
+            for pilot in range(count):
+                for layer in range(rank if subband < 0 or pilots[subband, pilot] else 0):
+                    inside[size] = sinrs[user, pilot, layer]
+                    size += 1
+            cqi = _highest_cqi(inside[:size], betas, needed_db) if size else wideband[user]
+            if subband < 0:
+                wideband[user] = cqi
+            else:
+                offsets[user, subband] = min(max(cqi - wideband[user], _SUBBAND_OFFSETS[0]), _SUBBAND_OFFSETS[1])
+    return wideband, offsets
+
+
+@subroutine
+def _highest_cqi(sinrs: np.ndarray, betas: np.ndarray, needed_db: np.ndarray) -> int:
+    mean = 0.0
+    for element in range(len(sinrs)):
+        mean += sinrs[element] / len(sinrs)
+    # EESM is never above the mean, which rules out most CQIs at once.
+    mean_db, cqi = 10 * np.log10(mean + 1e-30), len(betas) - 1
+    while cqi and (mean_db < needed_db[cqi] or eesm_db(sinrs, betas[cqi]) < needed_db[cqi]):
+        cqi -= 1
+    return cqi

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..phy.bler_tables import bler_table
+from ..phy.precoding import precode
 from ..settings import DMRS_PORTS, LinkSettings
 from ..timeline import LEARNING_SLOTS, Timeline
 from . import forecast, outer_loop
@@ -15,7 +16,6 @@ from .band import Band
 from .held_csi import HeldCsi, Report, hold
 from .rank_limit import RankLimit, first_limit, next_limit
 from .scheduler import schedule
-from .transmit import slot_precoders
 
 # Proportional fairness averages each user's rate over about this many slots.
 FAIRNESS_SLOTS = 50
@@ -52,7 +52,7 @@ class GnbState(NamedTuple):
     limit: RankLimit
     rates: np.ndarray
     held: HeldCsi | None = None
-    gram: np.ndarray | None = None
+    reported: forecast.Reported | None = None
     waiting: tuple[tuple[Grant, outer_loop.Expectation], ...] = ()
 
 
@@ -72,7 +72,7 @@ class Gnb:
         # The symbols of a block of size 1, 2 and so on.
         self.symbols = range(per_block, per_block * blocks * link.rank + 1, per_block)
         self._needed_db = bler_table(self.symbols).needed_db(0.5)
-        self._forecaster = forecast.Forecaster(link, rx_antennas, whole_covariance)
+        self._forecaster = forecast.Forecaster.of(link, rx_antennas, whole_covariance)
 
     def first_state(self) -> GnbState:
         link, cells = self.link, self.cells
@@ -86,17 +86,17 @@ class Gnb:
         """
         link, timeline, band = self.link, self.timeline, self.band
         previous = state.waiting[-1][0] if state.waiting else None
-        due, (slot, belief, margin, limit, rates, held, gram, waiting) = self._learn(state, acks)
+        due, (slot, belief, margin, limit, rates, held, reported, waiting) = self._learn(state, acks)
         age, probing = slot % timeline.reports.step, slot < LEARNING_SLOTS
 
-        held = held if report is None else hold(report, held, band)
+        held = held if report is None else hold(report, held, band, link.rank)
         assert held is not None, "the first slot needs a report"
-        if gram is None or age < held.modes.shape[2]:
-            gram, previous = forecast.gram_matrix(held, band, age, link.rank), None
+        if reported is None or age < held.modes.shape[2]:
+            reported, previous = forecast.from_reports(held, age), None
         stale = forecast.staleness(held, (timeline.delay + age + 1) / (timeline.reports.step + 1))
-        cells = self._forecaster.forecasts(held, gram, stale, belief)
+        choices = self._forecaster.forecast(reported, stale, belief)
         if report is not None and link.rank > 1:
-            limit = next_limit(limit, cells, held.ranks, band.shares, probing)
+            limit = next_limit(limit, choices, held.ranks, band.shares, probing)
 
         # A block is sent again on the same subbands, with the layers that the gNB still has directions for.
         ranks = np.minimum(due.ranks, held.ranks[:, None])
@@ -104,8 +104,7 @@ class Gnb:
         if timeline.processes < timeline.round_trip:
             offered *= sum((grant.attempt > 0 for grant, _ in waiting), np.zeros_like(offered)) < timeline.processes
         weights = 1 / (rates + 1e-3 * rates.max(axis=1, keepdims=True) + 1e-9)
-        by_cell = zip(cells, weights, offered, ranks, strict=True)
-        sums = np.stack([schedule(*of_cell, band.shares) for of_cell in by_cell], axis=1)
+        sums = schedule(choices, weights, offered, ranks, band.shares)
         rates = rates + (sums[0] - rates) / min(slot + 1, FAIRNESS_SLOTS)
 
         size, means = band.resource_blocks @ ranks, sums[1:] / np.maximum(band.shares @ (ranks > 0), 1e-9)
@@ -116,9 +115,10 @@ class Gnb:
         again = due.attempt + 1, due.size, due.mcs
         attempt, size, mcs = np.where(due.attempt > 0, again, (size > 0, size, mcs))
 
-        precoders = self._precoders(held, age, forecast.precoding_gains(held, stale, belief), ranks, previous)
+        gains = forecast.precoding_gains(held.gains_db, stale, belief.mean)
+        precoders = self._precoders(held, age, gains, ranks, previous)
         grant = Grant(ranks, precoders, attempt, size, mcs, (attempt >= link.harq_transmissions) | probing)
-        return grant, GnbState(slot + 1, belief, margin, limit, rates, held, gram, (*waiting, (grant, expected)))
+        return grant, GnbState(slot + 1, belief, margin, limit, rates, held, reported, (*waiting, (grant, expected)))
 
     def _learn(self, state: GnbState, acks: np.ndarray | None) -> tuple[Grant, GnbState]:
         """Takes in the ACKs. The grant is the one that they answer, cut to the blocks that are to be sent again."""
@@ -142,12 +142,13 @@ class Gnb:
     ) -> np.ndarray:
         """[cell, prg, layer, port]. PRGs that serve the same layers as in the grant `before` keep their precoders."""
         subbands, modes = self.band.prg_subbands, held.modes[:, :, min(age, held.modes.shape[2] - 1)]
+        layers = min(self.link.users * self.link.rank, DMRS_PORTS)
         if before is None:
             changed = np.ones(ranks.shape[:2], bool)
-            precoders = np.empty((len(ranks), len(subbands), DMRS_PORTS, modes.shape[-1]), np.complex64)
+            precoders = np.empty((len(ranks), len(subbands), layers, modes.shape[-1]), np.complex64)
         else:
             changed, precoders = (ranks != before.ranks).any(axis=2), before.precoders.copy()
         cell, prg = np.nonzero(changed[:, subbands])
-        inputs = modes[cell, :, prg], gains[cell, :, subbands[prg]], ranks[cell, subbands[prg]]
-        precoders[cell, prg] = slot_precoders(*inputs, self.link, self.whole_covariance)
+        inputs = modes[cell, :, prg], gains[cell, subbands[prg]], ranks[cell, subbands[prg]]
+        precoders[cell, prg] = precode(self.link.precoder, *inputs, layers, self.whole_covariance)
         return precoders

@@ -6,7 +6,7 @@ import numpy as np
 
 from ...core.seeding import stream
 from ..phy.bler_tables import bler_table, effective_sinr_db
-from ..phy.pdsch import send_bits
+from ..phy.pdsch import TABLE_TONES, send_bits, slot_sinrs
 from ..phy.shannon import shannon_rate
 from ..phy.soft_combining import SoftCombining
 from ..phy.transport import limited_buffer_bits, transport_format
@@ -14,7 +14,8 @@ from ..phy.true_channel import TrueChannel
 from ..settings import SUBCARRIERS_PER_RB, LinkSettings
 from .band import Band
 from .gnb import Grant
-from .transmit import table_sinrs
+
+_TABLE_TONES_PER_RB = SUBCARRIERS_PER_RB // TABLE_TONES.step
 
 
 class Reception(NamedTuple):
@@ -52,18 +53,15 @@ class Receivers:
 
     def receive(self, slot: int, grant: Grant, earlier: Reception | None) -> Reception:
         """One slot through the true channel. Retransmissions add to the `earlier` reception, of a round trip ago."""
-        noise_vars = self._channel.noise_vars(
-            grant.precoders[:, :, : grant.ranks.sum(axis=2).max() or 1], self._sinr_db
-        )
-        sent, again = grant.attempt > 0, grant.attempt > 1
-        sinrs = table_sinrs(self._channel, slot, grant.precoders, grant.ranks, noise_vars, self._band, self._link)
+        noise_vars = self._channel.noise_vars(grant.precoders, self._sinr_db)
+        sent, again, sinrs = grant.attempt > 0, grant.attempt > 1, self.sinrs(slot, grant, noise_vars)
         sinrs, formats = sinrs.reshape(*sent.shape, -1)[sent], (grant.size[sent] - 1, grant.mcs[sent])
-        effective_db = effective_sinr_db(sinrs, self._table.betas[formats[1], None])[:, 0]
+        effective_db = effective_sinr_db(sinrs, self._table.betas[formats[1]])
         size = self._band.resource_blocks @ grant.ranks
 
         (information, shannon_bits), symbols = np.zeros((2, *sent.shape)), size / np.maximum(grant.size, 1)
         information[sent] = symbols[sent] * self._combining.information(formats, effective_db)
-        shannon_bits[sent] = np.nanmean(shannon_rate(sinrs), axis=-1) * size[sent] * self._symbols.step
+        shannon_bits[sent] = shannon_rate(np.fmax(sinrs, 0)).sum(axis=-1) * (self._symbols.step / _TABLE_TONES_PER_RB)
         luck = self._luck[..., slot]
         if earlier is not None:
             symbols, information = symbols + again * earlier.symbols, information + again * earlier.information
@@ -75,6 +73,13 @@ class Receivers:
             for cell in np.flatnonzero(sent.any(axis=1)).tolist():
                 self._ldpc_decode(slot, cell, grant, noise_vars[cell], earlier, reception)
         return reception
+
+    def sinrs(self, slot: int, grant: Grant, noise_vars: np.ndarray) -> np.ndarray:
+        """The SINRs of each user's block, [cell, user, layer, table tone]. They are NaN where it is not sent."""
+        prgs = TABLE_TONES if self._band.prg_width == 1 and not self._band.table_tones_only else slice(None)
+        served = grant.ranks[:, self._band.prg_subbands[prgs]] > 0
+        arrived = self._channel.on_table_tones(slot, grant.precoders[:, prgs], served)
+        return slot_sinrs(arrived, grant.ranks, self._band.resource_blocks, noise_vars, self._link)
 
     def likely_end(self, grant: Grant, reception: Reception) -> tuple[np.ndarray, np.ndarray]:
         """The transmissions that each block will take, and whether it will be decoded, both [cell, user].

@@ -6,7 +6,7 @@ import numpy as np
 
 from csiloop.components.core.arrays import adjoint, power
 
-from ..phy.precoding import unit_rows
+from ..phy.modes import unit_rows
 from .band import Band
 
 # The directions of several layers change more slowly than one layer's, by the rank to this power.
@@ -30,54 +30,54 @@ class Report(NamedTuple):
 class HeldCsi(NamedTuple):
     """The newest of each user's reports. All begin [cell, user].
 
-    `ranks` is 0 until a report has arrived. `covariance` [..., port, port] is the mean outer product of the reported
-    directions. `change` is the share of one layer's direction that is new from one report to the next, and NaN until
+    `ranks` is 0 until a report has arrived. `directions` [..., slot or 1, point, layer, port] are the unit modes of
+    the reported layers at the PRGs that the scheduler judges, and `covariance` [..., port, port] is their mean outer
+    product. `change` is the share of one layer's direction that is new from one report to the next, and NaN until
     there are two. `missed` counts the reports lost in a row.
     """
 
     ranks: np.ndarray
     gains_db: np.ndarray
     modes: np.ndarray
+    directions: np.ndarray
     covariance: np.ndarray
     change: np.ndarray
     missed: np.ndarray
 
-    def directions(self, band: Band, age: int, layers: int) -> np.ndarray:
-        """The unit rows in slot `age` of the report's period, [cell, user, point, layer, port]."""
-        return unit_rows(self.modes[:, :, min(age, self.modes.shape[2] - 1), band.judged_prgs.ravel(), :layers])
-
     @property
     def coupling(self) -> np.ndarray:
         """How far each two users' directions overlap in the long run, [cell, user, user]."""
-        flat = self.covariance.reshape(*self.ranks.shape, -1)
-        return (flat @ adjoint(flat)).real.astype(float)
+        flat = self.covariance.reshape(*self.ranks.shape, -1).view(np.float32)
+        return np.vecdot(flat[:, :, None], flat[:, None]).astype(float)
 
 
-def hold(report: Report, before: HeldCsi | None, band: Band) -> HeldCsi:
-    """What the gNB holds once `report` is due."""
+def hold(report: Report, before: HeldCsi | None, band: Band, layers: int) -> HeldCsi:
+    """What the gNB holds once `report` is due, of up to this many `layers`."""
     arrived, ports = report.ranks > 0, report.modes.shape[-1]
+    directions = unit_rows(report.modes[:, :, :, band.judged_prgs.ravel(), :layers])
     if before is None:
         none, covariance = np.zeros_like(report.ranks), np.zeros((*arrived.shape, ports, ports), np.complex64)
         gains_db, change = np.zeros(report.gains_db.shape), np.full(none.shape, np.nan)
-        before = HeldCsi(none, gains_db, report.modes, covariance, change, none)
+        before = HeldCsi(none, gains_db, report.modes, directions, covariance, change, none)
     ranks = np.where(arrived, report.ranks, before.ranks)
-    layers = max(1, ranks.max(), before.ranks.max())
-    new, old = (
-        held.directions(band, age, layers) * (np.arange(layers) < held.ranks[..., None])[:, :, None, :, None]
-        for held, age in ((before._replace(ranks=ranks, modes=report.modes), 0), (before, before.modes.shape[2]))
-    )
+    directions *= (np.arange(layers) < ranks[..., None])[:, :, None, None, :, None]
+    highest = max(1, ranks.max(), before.ranks.max())
+    new, old = directions[:, :, 0, :, :highest], before.directions[:, :, -1, :, :highest]
     common = np.maximum(np.minimum(ranks, before.ranks), 1)
-    kept = power(new @ adjoint(old)).sum(axis=(3, 4)).mean(axis=2) / common
+    kept = power(np.vecdot(new[..., None, :], old[..., None, :, :])).sum(axis=(2, 3, 4)) / (new.shape[2] * common)
     change = np.clip((1 - kept) * np.maximum(ranks, before.ranks) ** DIVERSITY, 0, 1)
     change = np.where(np.isnan(before.change), change, before.change + _NEWEST_WEIGHT * (change - before.change))
     rows = new.reshape(*ranks.shape, -1, ports)
-    covariance = adjoint(rows) @ rows / (new.shape[2] * np.maximum(ranks, 1))[..., None, None].astype(np.float32)
-    weight = np.where(before.ranks > 0, _NEWEST_WEIGHT * arrived, 1).astype(np.float32)[..., None, None]
+    weight = np.where(before.ranks > 0, _NEWEST_WEIGHT * arrived, 1)[..., None, None]
+    row_weight = weight / (new.shape[2] * np.maximum(ranks, 1))[..., None, None]
+    covariance = adjoint(rows) @ (rows * row_weight.astype(np.float32))
+    covariance += before.covariance * (1 - weight).astype(np.float32)
     return HeldCsi(
         ranks,
         np.where(arrived[..., None], report.gains_db, before.gains_db),
         report.modes,
-        before.covariance + weight * (covariance - before.covariance),
+        directions,
+        covariance,
         np.where(arrived & (before.ranks > 0), change, before.change),
         np.where(arrived, 0, before.missed + 1),
     )

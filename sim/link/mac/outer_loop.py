@@ -5,11 +5,14 @@ hundreds of slots, and says nothing of ranks or pairs that were not tried. Here 
 ACK corrects the terms of the forecast that the block depended on, for all users of the cell.
 """
 
+import functools
+import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+from scipy.special import ndtri
 
+from ..kernels import kernel, subroutine
 from ..phy.transport import MCS_COUNT
 
 # The cell's terms, in dB: on the SINR; on it for each layer of a user after its first; on it for each doubling of the
@@ -70,26 +73,36 @@ def first_belief(cells: int, users: int) -> Belief:
     return Belief(np.tile(mean, (cells, 1)), np.tile(np.diag(deviation**2), (cells, 1, 1)))
 
 
+@functools.cache
+def _drift(terms: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """What one slot keeps of the mean and of the covariance, and what it adds to the covariance."""
+    _, deviation, slots = _priors(terms)
+    kept = np.exp(-1 / slots)
+    return np.where(np.arange(terms) < _USERS, 1, kept), np.outer(kept, kept), np.diag(deviation**2 * (1 - kept**2))
+
+
 def one_slot_later(belief: Belief) -> Belief:
     """The belief grown less sure. The users' terms drift back to zero, and the cell's stay where they are."""
-    _, deviation, slots = _priors(belief.mean.shape[1])
-    kept = np.exp(-1 / slots)
-    covariance = belief.covariance * np.outer(kept, kept) + np.diag(deviation**2 * (1 - kept**2))
-    return Belief(belief.mean * np.where(np.arange(len(kept)) < _USERS, 1, kept), covariance)
+    of_mean, of_covariance, added = _drift(belief.mean.shape[1])
+    return Belief(belief.mean * of_mean, belief.covariance * of_covariance + added)
 
 
-def level_db(belief: Belief, ranks: np.ndarray, sharing: np.ndarray) -> np.ndarray:
-    """The learned correction of the SINR. The arguments broadcast to [cell, user, ...]."""
-    mean = belief.mean.reshape(*belief.mean.shape, *[1] * (ranks.ndim - 2))
-    cell = mean[:, _LEVEL, None] + mean[:, _PER_LAYER, None] * (ranks - 1) + mean[:, _PER_SHARING, None] * sharing
-    return cell + mean[:, _USERS : (_USERS + mean.shape[1]) // 2]
+@subroutine
+def linear(level_db: float) -> float:
+    return math.exp(level_db * (math.log(10) / 10))
 
 
-def leaking_share(belief: Belief, staleness: np.ndarray) -> np.ndarray:
-    """The share of a user's gain that escapes the nulls, [cell, user, ...]: the report's own error and `staleness`."""
-    factors = 10 ** (belief.mean.reshape(*belief.mean.shape, *[1] * (staleness.ndim - 2)) / 10)
-    error = factors[:, _REPORT_ERROR, None] + staleness
-    return error * factors[:, _LEAKAGE, None] * factors[:, -staleness.shape[1] :]
+@subroutine
+def level_db(terms: np.ndarray, user: int, rank: int, sharing: float) -> float:
+    """The learned correction of a user's SINR, from the mean of its cell's `terms`."""
+    return terms[_LEVEL] + terms[_PER_LAYER] * (rank - 1) + terms[_PER_SHARING] * sharing + terms[_USERS + user]
+
+
+@subroutine
+def leaking_share(terms: np.ndarray, user: int, staleness: float) -> float:
+    """The share of a user's gain that escapes the nulls: the report's own error and `staleness`."""
+    own = terms[(_USERS + len(terms)) // 2 + user]
+    return (linear(terms[_REPORT_ERROR]) + staleness) * linear(terms[_LEAKAGE] + own)
 
 
 def expected_sinr_db(belief: Belief, expectation: Expectation) -> tuple[np.ndarray, np.ndarray]:
@@ -98,15 +111,28 @@ def expected_sinr_db(belief: Belief, expectation: Expectation) -> tuple[np.ndarr
     return mean_db, np.sqrt(_DOUBT * variance + expectation.spread_db**2)
 
 
+@kernel
 def _linearised(belief: Belief, expectation: Expectation) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The SINR in dB [cell, user], its slope along each term [cell, user, term], and its variance from the terms."""
-    clean_db, leakage, staleness, ranks, sharing, _ = expectation
-    leakage, error = leakage * leaking_share(belief, staleness), 10 ** (belief.mean[:, _REPORT_ERROR, None] / 10)
-    slope, own = -leakage / (1 + leakage), np.eye(ranks.shape[1])
-    of_cell = np.stack([np.ones_like(slope), ranks - 1, sharing, slope, slope * error / (error + staleness)], axis=-1)
-    slopes = np.concatenate([of_cell, np.broadcast_to(own, (len(slope), *own.shape)), slope[..., None] * own], axis=-1)
-    mean_db = clean_db + level_db(belief, ranks, sharing) - 10 * np.log10(1 + leakage)
-    return mean_db, slopes, np.vecdot(slopes @ belief.covariance, slopes)
+    (cells, users), count = expectation.ranks.shape, belief.mean.shape[1]
+    mean_db, variance, slopes = np.zeros((cells, users)), np.zeros((cells, users)), np.zeros((cells, users, count))
+    for cell in range(cells):
+        terms = belief.mean[cell]
+        for user in range(users):
+            at, slope, error = (cell, user), slopes[cell, user], linear(terms[_REPORT_ERROR])
+            rank, sharing, staleness = expectation.ranks[at], expectation.sharing[at], expectation.staleness[at]
+            leakage = expectation.leakage[at] * leaking_share(terms, user, staleness)
+            mean_db[at] = expectation.clean_db[at] + level_db(terms, user, rank, sharing) - 10 * math.log10(1 + leakage)
+            slope[_LEVEL] = slope[_USERS + user] = 1
+            slope[_PER_LAYER], slope[_PER_SHARING] = rank - 1, sharing
+            slope[_LEAKAGE] = slope[_USERS + users + user] = -leakage / (1 + leakage)
+            slope[_REPORT_ERROR] = slope[_LEAKAGE] * error / (error + staleness)
+            total = 0.0
+            for i in range(count):
+                for j in range(count):
+                    total += slope[i] * belief.covariance[cell, i, j] * slope[j]
+            variance[at] = total
+    return mean_db, slopes, variance
 
 
 def learn(belief: Belief, expectation: Expectation, needed_db: np.ndarray, answers: np.ndarray) -> Belief:
@@ -115,21 +141,52 @@ def learn(belief: Belief, expectation: Expectation, needed_db: np.ndarray, answe
     An answer says on which side of `needed_db` the SINR lay. It enters as the Gaussian measurement that moves the mean
     and the variance of that SINR in the same way.
     """
-    mean_db, slopes, variance = _linearised(belief, expectation)
-    deviation = np.sqrt(variance + expectation.spread_db**2)
-    distance = np.clip(answers * (mean_db - needed_db) / deviation, -_MOST_SURPRISE, 8)
-    hazard = np.exp(-(distance**2) / 2) / (np.sqrt(2 * np.pi) * ndtr(distance))
-    shrinkage = answers**2 * hazard * (hazard + distance) / deviation**2
-    precision = _EVIDENCE * shrinkage / (1 - shrinkage * variance)
-    innovation = answers * deviation / (hazard + distance)
-
-    spread = slopes @ belief.covariance
-    mixing = np.eye(answers.shape[1]) + precision[..., None] * (spread @ slopes.swapaxes(1, 2))
-    gain = np.linalg.solve(mixing, precision[..., None] * spread)
-    covariance = belief.covariance - spread.swapaxes(1, 2) @ gain
-    return Belief(belief.mean + (innovation[:, None] @ gain)[:, 0], (covariance + covariance.swapaxes(1, 2)) / 2)
+    (mean_db, slopes, variance), covariance = _linearised(belief, expectation), belief.covariance.copy()
+    moves = _kalman_update(covariance, slopes, variance, expectation.spread_db, mean_db - needed_db, answers)
+    return Belief(belief.mean + moves, covariance)
 
 
+@kernel
+def _kalman_update(
+    covariance: np.ndarray,
+    slopes: np.ndarray,
+    variance: np.ndarray,
+    spread_db: np.ndarray,
+    margin_db: np.ndarray,
+    answers: np.ndarray,
+) -> np.ndarray:
+    """Takes in one answer after the other. Changes `covariance`, and returns how far the mean moves, [cell, term]."""
+    cells, users, count = slopes.shape
+    moves, along = np.zeros((cells, count)), np.zeros(count)
+    for cell in range(cells):
+        for user in range(users):
+            at = cell, user
+            if not answers[at]:
+                continue
+            deviation = np.sqrt(variance[at] + spread_db[at] ** 2)
+            distance = min(max(answers[at] * margin_db[at] / deviation, -_MOST_SURPRISE), 8.0)
+            hazard = math.exp(-(distance**2) / 2) / (math.sqrt(np.pi / 2) * math.erfc(-distance / math.sqrt(2)))
+            shrinkage = hazard * (hazard + distance) / deviation**2
+            precision = _EVIDENCE * shrinkage / (1 - shrinkage * variance[at])
+
+            innovation, doubt = answers[at] * deviation / (hazard + distance), 0.0
+            for i in range(count):
+                along[i] = 0
+                for j in range(count):
+                    along[i] += covariance[cell, i, j] * slopes[cell, user, j]
+                innovation -= slopes[cell, user, i] * moves[cell, i]
+                doubt += slopes[cell, user, i] * along[i]
+            gain = precision / (1 + precision * doubt)
+            for i in range(count):
+                moves[cell, i] += gain * innovation * along[i]
+                for j in range(i + 1):
+                    covariance[cell, i, j] = covariance[cell, j, i] = (
+                        covariance[cell, i, j] - gain * along[i] * along[j]
+                    )
+    return moves
+
+
+@functools.cache
 def first_margin(target_bler: float) -> float:
     """By how many deviations an MCS stays below the expected SINR at first, as for a Gaussian error."""
     return float(-ndtri(target_bler))
@@ -140,10 +197,22 @@ def next_margin(margin: np.ndarray, answers: np.ndarray, mcs: np.ndarray, target
 
     An ACK at the highest MCS or a NACK at the lowest asks for a step that the gNB cannot take, and does not count.
     """
-    counted = np.where(answers > 0, mcs < MCS_COUNT - 1, (answers < 0) & (mcs > 0))
-    excess = (counted * ((answers < 0) - target_bler)).sum(axis=1) / np.sqrt(np.maximum(counted.sum(axis=1), 1))
-    nominal = first_margin(target_bler)
-    return np.clip(margin + _MARGIN_STEP * excess, nominal - _MARGIN_RANGE, nominal + _MARGIN_RANGE)
+    return _stepped_margin(margin.copy(), answers, mcs, target_bler, first_margin(target_bler))
+
+
+@kernel
+def _stepped_margin(
+    margin: np.ndarray, answers: np.ndarray, mcs: np.ndarray, target_bler: float, nominal: float
+) -> np.ndarray:
+    for cell in range(len(margin)):
+        counted, excess = 0, 0.0
+        for user in range(answers.shape[1]):
+            answer = answers[cell, user]
+            if answer and mcs[cell, user] != (MCS_COUNT - 1 if answer > 0 else 0):
+                counted, excess = counted + 1, excess + (answer < 0) - target_bler
+        stepped = margin[cell] + _MARGIN_STEP * excess / math.sqrt(max(counted, 1))
+        margin[cell] = min(max(stepped, nominal - _MARGIN_RANGE), nominal + _MARGIN_RANGE)
+    return margin
 
 
 def choose_mcs(needed_db: np.ndarray, sinr_db: np.ndarray) -> np.ndarray:

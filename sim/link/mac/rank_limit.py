@@ -4,7 +4,6 @@ A UE picks its rank as if it were served alone. With other users beside it fewer
 spreads its bits over layers that are not served is the coarser for it.
 """
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -44,23 +43,18 @@ def first_limit(cells: int, highest: int) -> RankLimit:
 
 
 def next_limit(
-    limit: RankLimit,
-    forecasts: Sequence[Forecast],
-    reported: np.ndarray,
-    shares: np.ndarray,
-    learning: bool,
+    limit: RankLimit, forecast: Forecast, reported: np.ndarray, shares: np.ndarray, learning: bool
 ) -> RankLimit:
     """The limit under which the scheduler expects most. The `reported` ranks are [cell, user]."""
     limits, sums = np.arange(1, limit.promised.shape[1] + 1), np.empty(limit.promised.shape)
-    for cell, (forecast, ranks) in enumerate(zip(forecasts, reported, strict=True)):
-        alone = limits * shannon_rate(forecast.gains[:, 1:].mean(axis=2) / (limits * forecast.gaps[:, 1:]))
-        # The scheduler's own weights swing from slot to slot. These are what they come to in the long run.
-        weight = 1 / np.maximum(alone[:, 0], 1e-9)
-        # A UE that reports below the limit would do so under a higher one too.
-        wanted = np.where(ranks < limit.rank[cell], ranks, np.maximum(ranks, alone.argmax(axis=1) + 1))
-        for most in limits:
-            empty = np.zeros((len(shares), len(ranks)), int)
-            sums[cell, most - 1] = weight @ schedule(forecast, weight, np.minimum(wanted, most), empty, shares)[0]
+    alone = limits * shannon_rate(forecast.gains[:, :, 1:].mean(axis=3) / (limits * forecast.gaps[:, :, 1:]))
+    # The scheduler's own weights swing from slot to slot. These are what they come to in the long run.
+    weights = 1 / np.maximum(alone[..., 0], 1e-9)
+    # A UE that reports below the limit would do so under a higher one too.
+    wanted = np.where(reported < limit.rank[:, None], reported, np.maximum(reported, alone.argmax(axis=2) + 1))
+    for most in limits:
+        empty = np.zeros((len(reported), len(shares), reported.shape[1]), int)
+        sums[:, most - 1] = np.vecdot(weights, schedule(forecast, weights, np.minimum(wanted, most), empty, shares)[0])
     promised = np.log((sums + 1e-12) / (sums[:, :1] + 1e-12))
     promised = limit.promised + (promised - limit.promised) / min(limit.reports + 1, _REPORTS_AVERAGED)
     unlearned = _UNLEARNED_SHARING_HURDLE if reported.shape[1] > 2 else _UNLEARNED_HURDLE

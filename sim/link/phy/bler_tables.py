@@ -7,12 +7,14 @@ with its mean stored as a gap to Shannon's limit. tests/benchmarks/bler_tables.p
 
 import functools
 import json
+import math
 from importlib import resources
 from typing import Any
 
 import numpy as np
 from scipy.special import ndtr, ndtri
 
+from ..kernels import kernel, subroutine
 from .shannon import shannon_sinr_db
 from .transport import BlockSizes, block_sizes
 
@@ -24,15 +26,25 @@ def shannon_db(sizes: BlockSizes, symbols: int | range) -> np.ndarray:
     return shannon_sinr_db(sizes.block_bits * sizes.blocks / np.asarray(symbols)[..., None])
 
 
+@kernel
 def effective_sinr_db(sinrs: np.ndarray, betas: np.ndarray) -> np.ndarray:
-    """EESM, as a log-sum-exp that cannot underflow: `sinrs` [..., element] and `betas` [..., beta] -> [..., beta].
+    """`eesm_db` of each block: `sinrs` [block, element] and `betas` [block] -> [block]."""
+    effective_db = np.empty(len(sinrs))
+    for block in range(len(sinrs)):
+        effective_db[block] = eesm_db(sinrs[block], betas[block])
+    return effective_db
 
-    Elements that are NaN do not count.
-    """
-    lowest, counted = np.fmin.reduce(sinrs, axis=-1, keepdims=True), ~np.isnan(sinrs)
-    exponents = (lowest - sinrs)[..., None, :] * (1 / betas[..., None]).astype(sinrs.dtype)
-    means = np.exp(np.fmax(exponents, -60)).sum(axis=-1) / counted.sum(axis=-1, keepdims=True)
-    return 10 * np.log10(np.maximum(lowest - betas * np.log(means), 1e-9))
+
+@subroutine
+def eesm_db(sinrs: np.ndarray, beta: float) -> float:
+    """EESM of linear `sinrs` [element], as a log-sum-exp that cannot underflow. Elements that are NaN do not count."""
+    lowest, counted, total = np.inf, 0, 0.0
+    for element in range(len(sinrs)):
+        lowest = sinrs[element] if sinrs[element] < lowest else lowest
+    for element in range(len(sinrs)):
+        if not math.isnan(sinrs[element]):
+            counted, total = counted + 1, total + math.exp(np.float32(max((lowest - sinrs[element]) / beta, -60.0)))
+    return 10 * math.log10(max(lowest - beta * math.log(total / counted), 1e-9))
 
 
 class BlerTable:
@@ -57,7 +69,9 @@ class BlerTable:
 
     def effective_db(self, sinrs: np.ndarray) -> np.ndarray:
         """Linear SINRs [..., element] -> the SNR on AWGN that is as good, [..., mcs]."""
-        return effective_sinr_db(sinrs, self.betas)
+        blocks = np.ascontiguousarray(sinrs).reshape(-1, sinrs.shape[-1])
+        by_mcs = [effective_sinr_db(blocks, np.full(len(blocks), beta)) for beta in self.betas]
+        return np.transpose(by_mcs).reshape(*sinrs.shape[:-1], -1)
 
     def bler(self, sinrs: np.ndarray) -> np.ndarray:
         """The chance of losing the block: linear SINRs [..., element] -> [..., mcs]."""

@@ -22,8 +22,7 @@ def lost_blocks(
     for slot in range(timeline.warm_up, timeline.snapshots.size):
         report, age = divmod(slot, timeline.reports.step)
         if age < modes.shape[2]:
-            by_user = precode_without_cqi(modes[:, report, age], sinr_db, link)
-            precoders = by_user.reshape(*by_user.shape[:2], users * link.rank, -1)
+            precoders = precode_without_cqi(modes[:, report, age], sinr_db, link)
             noise_vars = true_channel.noise_vars(precoders, sinr_db)
         for cell in range(cells):
             arrived = true_channel.on_all_subcarriers(slot, cell * users + np.arange(users), precoders[cell])

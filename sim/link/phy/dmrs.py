@@ -5,12 +5,14 @@ symbols and over pairs of a group's subcarriers. No data shares those symbols, s
 """
 
 import functools
+import math
 
 import numpy as np
 
-from csiloop.components.core.arrays import adjoint, phasor
+from csiloop.components.core.arrays import pad, phasor
 from csiloop.components.core.grid import PREFIX_FRACTION
 
+from ..kernels import kernel, squared, subroutine
 from ..settings import DMRS_PORTS, DMRS_SYMBOLS
 
 _GROUPS = 2
@@ -22,6 +24,8 @@ PAIR_STEP = 2 * _GROUPS
 _SPREADS = PREFIX_FRACTION * 2.0 ** np.arange(-9, 0.1, 0.5)
 # A wideband PRG is filtered in pieces of eight resource blocks.
 _WIDEST_FILTER = 96
+# An estimation error below this share of the channel acts as added noise alone.
+_HARMLESS_ERROR = 0.1
 # The port sets of TS 38.212 Table 7.3.1.2.2-2 that leave room for other users, by rank. Those that need no frequency
 # cover come first, since a frequency-selective channel leaks between the two ports of such a cover.
 _SHARED_PORTS: dict[int, list[tuple[int, ...]]] = {
@@ -73,50 +77,168 @@ def estimate_channel(received: np.ndarray, port: int, width: int, noise_var: flo
     def despread(tones: np.ndarray) -> np.ndarray:
         return tones[:, group::_GROUPS].reshape(rx, -1, 2).sum(axis=-1)
 
-    ramp = phasor(_turn(_whole_prgs(despread(matched), width)) / PAIR_STEP * np.arange(band, dtype=np.float32))
+    turn = _measured_turn(_whole_prgs(despread(matched), width))
+    ramp = phasor(turn / PAIR_STEP * np.arange(band, dtype=np.float32))
     pairs = despread(matched * ramp.conj())
-    errors, strength = _filter_errors(_whole_prgs(pairs, width), noise_var, noise_var)
+    best, error, strength = _chosen_filter(_whole_prgs(pairs, width), noise_var, *_filter_tables(width))
     whole = (band - band % width) // PAIR_STEP
     parts = []
     for some, size in ((pairs[:, :whole], width), (pairs[:, whole:], band % width)):
         if size:
-            basis, strengths, synthesis = (factor[errors.argmin()] for factor in _wiener_factors(group, size))
+            basis, strengths, synthesis = (factor[best] for factor in _wiener_factors(group, size))
             wiener = (basis / (strengths + noise_var / strength)) @ synthesis.T
             parts.append((some.reshape(-1, len(wiener)) @ wiener.astype(np.complex64)).reshape(rx, -1))
-    return np.concatenate(parts, axis=1) * ramp, max(float(errors.min()), noise_var / width)
+    return np.concatenate(parts, axis=1) * ramp, max(error, noise_var / width)
 
 
-def expected_error(channel: np.ndarray, width: int, noise_var: np.ndarray) -> np.ndarray:
-    """The error variance of `estimate_channel`, [...], for a channel [rx, ..., tone] on every `PAIR_STEP`-th tone."""
-    pairs = _whole_prgs(channel, min(width, _WIDEST_FILTER))
-    pairs = pairs * phasor(-_turn(pairs)[..., None, None] * np.arange(pairs.shape[-1], dtype=np.float32))
-    return _filter_errors(pairs, noise_var / _SPREADING_GAIN, 0)[0].min(axis=-1)
+def estimation_losses(
+    arrived: np.ndarray, ranks: np.ndarray, edges: np.ndarray, prg_widths: list[int], noise_vars: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """What the errors of `estimate_channel` are expected to cost, in subbands whose PRGs have `prg_widths` subcarriers.
+
+    The arguments are those of `mmse.scheduled_sinrs`, on every `PAIR_STEP`-th subcarrier, with `noise_vars`
+    [cell, user]. Returns the errors' variance over all of a user's layers [cell, subband, user], and the share of each
+    layer's amplitude that is kept [cell, subband, layer].
+    """
+    errors, amplitudes = np.zeros(ranks.shape), np.ones((*ranks.shape[:2], arrived.shape[-1]))
+    for width in set(prg_widths):
+        subbands, filtered = np.flatnonzero(np.equal(prg_widths, width)), min(width, _WIDEST_FILTER)
+        tables = _filter_tables(filtered)
+        _add_losses(arrived, ranks, edges, subbands, filtered // PAIR_STEP, noise_vars, *tables, errors, amplitudes)
+    return errors, amplitudes
+
+
+@kernel
+def _add_losses(
+    arrived: np.ndarray,
+    ranks: np.ndarray,
+    edges: np.ndarray,
+    subbands: np.ndarray,
+    prg_pairs: int,
+    noise_vars: np.ndarray,
+    projections: np.ndarray,
+    strengths: np.ndarray,
+    errors: np.ndarray,
+    amplitudes: np.ndarray,
+) -> None:
+    (cells, _, users), rx = ranks.shape, arrived.shape[3]
+    work = np.empty(len(strengths), np.float32)
+    for subband in subbands:
+        start, tones = edges[subband], edges[subband + 1] - edges[subband]
+        prgs = tones // prg_pairs
+        pairs = np.empty((prg_pairs, prgs * rx), np.complex64)
+        for cell in range(cells):
+            layer = 0
+            for user in range(users):
+                for _ in range(ranks[cell, subband, user]):
+                    total = 0.0
+                    for prg in range(prgs + 1):
+                        for pair in range(min(prg_pairs, tones - prg * prg_pairs)):
+                            for antenna in range(rx):
+                                entry = arrived[cell, start + prg * prg_pairs + pair, user, antenna, layer]
+                                total += squared(entry)
+                                if prg < prgs:
+                                    pairs[pair, prg * rx + antenna] = entry
+                    noise_var = noise_vars[cell, user] / _SPREADING_GAIN
+                    error = _best_filter(pairs, _turn(pairs), noise_var, 0.0, projections, strengths, work)[1]
+                    errors[cell, subband, user] += error
+                    # What a Wiener filter misses of a channel is lost to the signal too. That shows below about -5 dB.
+                    missed = error / (total / (rx * tones) + 1e-30)
+                    lost = min(max(5 * (missed - _HARMLESS_ERROR), 0.0), missed, 1.0)
+                    amplitudes[cell, subband, layer] = np.sqrt(1 - lost)
+                    layer += 1
 
 
 def _whole_prgs(pairs: np.ndarray, width: int) -> np.ndarray:
-    """[rx, ..., pair] -> [..., rx · prg, pair], without a short last PRG."""
+    """[rx, pair] -> [pair, rx · prg], without a short last PRG."""
     count = width // PAIR_STEP
-    return np.moveaxis(pairs[..., : pairs.shape[-1] // count * count], 0, -2).reshape(*pairs.shape[1:-1], -1, count)
+    return np.ascontiguousarray(pairs[:, : pairs.shape[-1] // count * count].reshape(-1, count).T, np.complex64)
 
 
-def _turn(pairs: np.ndarray) -> np.ndarray:
+@kernel
+def _measured_turn(pairs: np.ndarray) -> float:
     """The mean phase step from pair to pair, within −3π/2 to π/2, since most delays are positive."""
-    return np.angle(1j * np.vecdot(pairs[..., :-1], pairs[..., 1:]).sum(axis=-1)) - np.pi / 2
+    turn = _turn(pairs)
+    return math.atan2(turn.real, -turn.imag) - np.pi / 2
 
 
-def _filter_errors(pairs: np.ndarray, noise_var: np.ndarray | float, present: float) -> tuple[np.ndarray, np.ndarray]:
-    """Each filter's mean squared error [..., spread] under `noise_var` (Stein's estimate), and the power [...].
+@kernel
+def _chosen_filter(
+    pairs: np.ndarray, noise_var: float, projections: np.ndarray, strengths: np.ndarray
+) -> tuple[int, float, float]:
+    """`_best_filter` for noisy `pairs` that have had their mean delay removed."""
+    work = np.empty(len(strengths), np.float32)
+    return _best_filter(pairs, 1 + 0j, noise_var, noise_var, projections, strengths, work)
 
-    `pairs` [..., prg, pair] hold noise of variance `present`.
+
+@subroutine
+def _turn(pairs: np.ndarray) -> complex:
+    """The mean step from pair to pair of `pairs` [pair, prg], as a phasor."""
+    total = 1e-30 + 0j
+    for pair in range(len(pairs) - 1):
+        for prg in range(pairs.shape[1]):
+            total += pairs[pair, prg].conjugate() * pairs[pair + 1, prg]
+    return total * (1 / np.sqrt(squared(total)))
+
+
+@subroutine
+def _best_filter(
+    pairs: np.ndarray,
+    turn: complex,
+    noise_var: float,
+    present: float,
+    projections: np.ndarray,
+    strengths: np.ndarray,
+    work: np.ndarray,
+) -> tuple[int, float, float]:
+    """The filter with the lowest mean squared error under `noise_var` (Stein's estimate), that error, and the power.
+
+    `pairs` [pair, prg] hold noise of variance `present`, and their mean delay shows as the step `turn`.
     """
-    count = pairs.shape[-1]
-    basis, strengths, _ = _wiener_factors(0, count * PAIR_STEP)
-    covariance = (adjoint(pairs) @ pairs).real / pairs.shape[-2]
-    energies = np.tensordot(covariance, basis[:, :, None] * basis[:, None], ((-2, -1), (1, 2))) - present
-    strength = np.maximum(energies[..., 0, :].mean(axis=-1), present / 10 + 1e-20)
-    noise = np.asarray(noise_var)[..., None, None]
-    kept = 1 - noise / (strength[..., None, None] * strengths + noise)
-    return (energies * (1 - kept) ** 2 + noise * kept**2).mean(axis=-1), strength
+    (count, prgs), spreads = pairs.shape, len(_SPREADS)
+    # `work` first holds the energy in each mode of each filter, and then the error that the filter leaves in it.
+    for mode in range(len(work)):
+        work[mode] = -present
+    entry, power, back = 0, 0.0, 1 / prgs + 0j
+    for lag in range(count):
+        for pair in range(count - lag):
+            total = np.complex64(0)
+            for prg in range(prgs):
+                total += pairs[pair, prg].conjugate() * pairs[pair + lag, prg]
+            covariance = np.float32((total * back).real)
+            power += covariance / count if lag == 0 else 0.0
+            for mode in range(len(work)):
+                work[mode] += covariance * projections[entry, mode]
+            entry += 1
+        back *= turn.conjugate()
+    strength, noise, one = max(power - present, present / 10 + 1e-20), np.float32(noise_var), np.float32(1)
+    for mode in range(len(work)):
+        lost = noise / (np.float32(strength) * strengths[mode] + noise)
+        work[mode] = work[mode] * lost * lost + noise * (one - lost) * (one - lost)
+    best, lowest = 0, 1e300
+    for spread in range(spreads):
+        error = 0.0
+        for mode in range(count):
+            error += work[mode * spreads + spread]
+        if error < lowest:
+            best, lowest = spread, error
+    return best, lowest / count, strength
+
+
+@functools.cache
+def _filter_tables(width: int) -> tuple[np.ndarray, np.ndarray]:
+    """What each entry of the pairs' covariance adds to the energy in each mode [entry, mode], and the modes' strengths.
+
+    The entries run along the main diagonal and then along each one above it. The modes are those of all filters, with
+    the filter counting fastest, and are filled up to a length that suits vector instructions.
+    """
+    basis, strengths, _ = _wiener_factors(0, width)
+    count = basis.shape[1]
+    lag, pair = np.nonzero(np.add.outer(range(count), range(count)) < count)
+    projections = (basis[:, pair] * basis[:, pair + lag] * np.where(lag, 2, 1)[:, None]).transpose(1, 2, 0)
+    rows = np.vstack([projections.reshape(len(lag), -1), strengths.T.ravel()]).astype(np.float32)
+    rows = pad(rows, 64 * -(-strengths.size // 64))
+    return rows[:-1], rows[-1]
 
 
 @functools.cache

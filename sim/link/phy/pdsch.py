@@ -8,13 +8,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from csiloop.components.core.arrays import phasor, power
+from csiloop.components.core.arrays import phasor
 
 from ...core.seeding import complex_normal
 from ..settings import DMRS_SYMBOLS, SUBCARRIERS_PER_RB, LinkSettings
 from . import dmrs
-from .mmse import covariance, mmse_errors, noise_precision, product, sinrs
-from .precoding import in_blocks
+from .mmse import equalizer, scheduled_sinrs
 from .qam import demodulate, modulate
 from .transport import TransportFormat, transport_format
 
@@ -23,8 +22,6 @@ TONE_STEP = dmrs.PAIR_STEP
 TABLE_TONES = slice(TONE_STEP // 2, None, TONE_STEP)
 # The UE measures interference over two resource blocks, which never straddle a PRG's edge.
 _WINDOW = 2 * SUBCARRIERS_PER_RB
-# An estimation error below this share of the channel acts as added noise alone.
-_HARMLESS_ERROR = 0.1
 
 
 def _knows_channel(link: LinkSettings) -> bool:
@@ -83,20 +80,21 @@ def send_bits(
 
     llrs = []
     for heard, (tones, own, order, scrambler), noise_var, rng in zip(arrived, sent, noise_vars, rngs, strict=True):
-        received = product(heard[..., None, tones], grid[:, None][..., tones])[:, 0]
+        received = _applied(heard[..., tones], grid[..., tones])
         received += complex_normal(rng, received.shape) * float(noise_var) ** 0.5
         if _knows_channel(link):
             others = heard[..., tones] * (np.arange(layers)[:, None, None] != own).all(axis=1)
-            channel, precision = heard[:, own, tones], noise_precision(covariance(others), float(noise_var))
+            channel, interference, noise = heard[:, own, tones], _covariance(others), np.full(len(tones), noise_var)
         else:
             pilots, own_ports = received[:, :DMRS_SYMBOLS] * sequence[:, tones].conj(), ports[own, tones]
-            channel, precision = np.empty((rx, *own.shape), np.complex64), np.empty((rx, rx, len(tones)), np.complex64)
+            channel, noise = np.empty((rx, *own.shape), np.complex64), np.empty(len(tones))
+            interference = np.empty((len(tones), rx, rx), np.complex64)
             # The UE estimates together all the subbands in which it has the same ports.
             port_sets = (1 << own_ports).sum(axis=0)
             for same in port_sets == np.unique(port_sets)[:, None]:
                 measured = pilots[..., same], own_ports[:, same.argmax()], link.prg_subcarriers(same.sum())
-                channel[..., same], precision[..., same] = _estimate(*measured, float(noise_var))
-        soft = demodulate(*_equalize(received[:, DMRS_SYMBOLS:], channel, precision), order)
+                channel[..., same], interference[same], noise[same] = _estimate(*measured, float(noise_var))
+        soft = demodulate(*_equalize(received[:, DMRS_SYMBOLS:], channel, interference, noise), order)
         llrs.append(soft * (1 - 2 * scrambler.view(np.int8)))
     return llrs
 
@@ -111,46 +109,59 @@ def _ports(ranks: np.ndarray, layers: int) -> np.ndarray:
     return ports
 
 
-def _estimate(pilots: np.ndarray, ports: np.ndarray, width: int, noise_var: float) -> tuple[np.ndarray, np.ndarray]:
-    """The channel [rx, layer, subcarrier], and the inverse covariance of noise and interference [rx, rx, ...]."""
+def _estimate(
+    pilots: np.ndarray, ports: np.ndarray, width: int, noise_var: float
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """The channel [rx, layer, subcarrier], the covariance of all else [subcarrier, rx, rx], and the error variance."""
     band = pilots.shape[-1]
     estimates, errors = zip(*(dmrs.estimate_channel(pilots, port, width, noise_var) for port in ports), strict=True)
     channel = np.stack(estimates, axis=1)
     # Each group fills half of the elements at twice the power, so the residue has the data's covariance.
-    residue = pilots - product(channel[:, :, None], dmrs.port_patterns(band)[ports, None])[:, 0]
-    measured = _window_means(covariance(residue) / DMRS_SYMBOLS, _WINDOW)
-    return channel, np.repeat(noise_precision(measured, sum(errors)), _WINDOW, axis=-1)[..., :band]
+    residue = pilots - _applied(channel, dmrs.port_patterns(band)[ports])
+    starts = np.arange(0, band, _WINDOW)
+    widths = np.diff(starts, append=band)
+    measured = np.add.reduceat(_covariance(residue), starts) / (DMRS_SYMBOLS * widths[:, None, None])
+    return channel, np.repeat(measured, widths, axis=0), sum(errors)
 
 
-def _equalize(received: np.ndarray, channel: np.ndarray, precision: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _equalize(
+    received: np.ndarray, channel: np.ndarray, interference: np.ndarray, noise_vars: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """[rx, symbol, subcarrier] -> unbiased symbols and their SINRs, both flat in the order sent."""
-    matched, errors = mmse_errors(channel, precision)
-    quality = np.maximum(sinrs(errors), 1e-6)
-    weights = product(errors, matched) * (1 + 1 / quality)[:, None]
-    symbols = product(weights[:, :, None], received[:, None])[:, 0].transpose(1, 2, 0)
-    return symbols.ravel(), np.broadcast_to(quality.T, symbols.shape).ravel()
+    by_tone = (np.ascontiguousarray(part, np.complex64) for part in (np.moveaxis(channel, -1, 0), interference))
+    weights, sinrs = equalizer(*by_tone, noise_vars.astype(float))
+    symbols = _applied(np.moveaxis(weights, 0, -1), received).transpose(1, 2, 0)
+    return symbols.ravel(), np.broadcast_to(sinrs, symbols.shape).ravel()
 
 
-def slot_sinrs(own: np.ndarray, others: np.ndarray, noise_vars: np.ndarray, link: LinkSettings) -> np.ndarray:
-    """The SINRs [layer, user, table tone] of users' `own` layers beside the `others`.
+def _applied(matrices: np.ndarray, grid: np.ndarray) -> np.ndarray:
+    """`matrices` [i, k, subcarrier] times `grid` [k, symbol, subcarrier] -> [i, symbol, subcarrier]."""
+    out = matrices[:, 0, None] * grid[0]
+    for k in range(1, len(grid)):
+        out += matrices[:, k, None] * grid[k]
+    return out
 
-    Both are the channel times the precoders, [rx, layer, user, table tone]. `noise_vars` is [user].
+
+def _covariance(samples: np.ndarray) -> np.ndarray:
+    """The sum of the outer products: [rx, sample, subcarrier] -> [subcarrier, rx, rx]."""
+    return np.moveaxis(_applied(samples, samples.conj().swapaxes(0, 1)), -1, 0)
+
+
+def slot_sinrs(
+    arrived: np.ndarray, ranks: np.ndarray, resource_blocks: np.ndarray, noise_vars: np.ndarray, link: LinkSettings
+) -> np.ndarray:
+    """The SINRs of each user's block, [cell, user, layer, table tone]. They are NaN where it is not sent.
+
+    `arrived` [cell, table tone, user, rx, layer] is the channel times the precoders. In subbands of `resource_blocks`
+    [subband], the users take `ranks` [cell, subband, user] of the layers in turn. `noise_vars` is [cell, user].
     """
-    leak, noise = covariance(others), noise_vars.astype(np.float32)[:, None]
+    (cells, _, _, rx, layers), widths = arrived.shape, (SUBCARRIERS_PER_RB * resource_blocks).tolist()
+    edges = np.array([0, *itertools.accumulate(widths)]) // TONE_STEP
     if _knows_channel(link):
-        return sinrs(mmse_errors(own, noise_precision(leak, noise))[1])
-    tones, window = own.shape[-1], _WINDOW // TONE_STEP
-    errors = dmrs.expected_error(own, link.prg_subcarriers(tones * TONE_STEP), noise[:, 0])
-    precision = noise_precision(_window_means(leak, window), noise + errors.sum(axis=0)[..., None])
-    # What a Wiener filter misses of a channel is lost to the signal too. That shows below about -5 dB.
-    missed = errors / (power(own).mean(axis=(0, 3)) + 1e-30)
-    lost = np.clip(5 * (missed - _HARMLESS_ERROR), 0, np.minimum(missed, 1))
-    own = own * np.sqrt(1 - lost, dtype=np.float32)[..., None]
-    # Weights and soft bits that rest on a covariance from N samples lose about 1/N of the SINR per UE antenna.
-    precision *= 1 - len(own) / (DMRS_SYMBOLS * _WINDOW)
-    return sinrs(mmse_errors(own, np.repeat(precision, window, axis=-1)[..., :tones])[1])
-
-
-def _window_means(x: np.ndarray, width: int) -> np.ndarray:
-    counts = in_blocks(np.ones(x.shape[-1], np.float32), width).sum(axis=-1)
-    return np.add.reduceat(x, np.arange(0, x.shape[-1], width), axis=-1) / counts
+        window, errors, amplitudes = 1, np.zeros(ranks.shape), np.ones((cells, len(widths), layers))
+    else:
+        window, prg_widths = _WINDOW // TONE_STEP, [link.prg_subcarriers(width) for width in widths]
+        errors, amplitudes = dmrs.estimation_losses(arrived, ranks, edges, prg_widths, noise_vars)
+        # Weights and soft bits that rest on a covariance from N samples lose about 1/N of the SINR per UE antenna.
+        amplitudes *= max(1 - rx / (DMRS_SYMBOLS * _WINDOW), 0) ** 0.5
+    return scheduled_sinrs(arrived, ranks, edges, window, noise_vars[:, None] + errors, amplitudes, link.rank)

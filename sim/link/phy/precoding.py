@@ -1,149 +1,167 @@
-"""Turns what the gNB knows of each user into one precoder per PRG.
-
-Either kind of report first becomes *modes*, [user, prg, mode, port]: rows M, strongest first, for which MᴴM is the
-user's covariance in that PRG as far as the gNB knows it. Their scale means nothing.
-"""
+"""Turns the users' modes (`modes.py`) into one precoder per PRG."""
 
 from typing import Any
 
 import numpy as np
 
-from csiloop.components.core.arrays import adjoint, phasor, power, rms
-from csiloop.components.precoders import orthonormal_layers, right_singular_vectors
-
-from ...core.seeding import complex_normal, stream
-from ..settings import SUBCARRIERS_PER_RB, LinkSettings, is_users_own
+from ..kernels import invert_row, kernel, squared, subroutine
+from ..settings import LinkSettings, is_users_own
 from .own_precoder import own_precoders
 
-# This many adjacent subcarriers are averaged before a PRG's covariance is formed. The phase of a path within the
-# cyclic prefix barely changes across them.
-_AVERAGED_SUBCARRIERS = 4
 # Zero forcing is regularised as for this SNR, so that identical reports give a finite precoder.
 _MAX_GAIN = 1e6
+_RANDOM, _ZF, _RZF, _SLNR = range(4)
+_KINDS = {"random": _RANDOM, "zf": _ZF, "rzf": _RZF, "slnr": _SLNR}
 
 
-def in_blocks(x: np.ndarray, width: int) -> np.ndarray:
-    """[..., n] -> [..., block, width], with zeros after the end."""
-    if missing := -x.shape[-1] % width:
-        x = np.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, missing)])
-    return x.reshape(*x.shape[:-1], -1, width)
+def precode(
+    kind: Any, modes: np.ndarray, gains: np.ndarray, ranks: np.ndarray, layers: int, whole_covariance: bool = True
+) -> np.ndarray:
+    """Precoders [prg, layer, port] for `modes` [prg, user, mode, port]. The PRGs may be those of any cells.
 
-
-def gnb_modes(csi: np.ndarray, subbands: np.ndarray | None, link: LinkSettings) -> np.ndarray:
-    """The modes of a channel estimate [user, rx, port, subcarrier], or of precoders [user, layer, port, subband].
-
-    Precoders come with `subbands` [subcarrier], the subband of each subcarrier.
+    The users take `ranks` [prg, user] of the `layers` in turn, and share a total power of 1 equally; the rest are zero.
+    `gains` [prg, user] is the SNR that one layer would have with all the power, as far as the gNB can tell. Only
+    reports of the `whole_covariance` say how strong the modes beyond a user's rank are.
     """
-    if subbands is not None:
-        return _precoder_modes(csi, subbands, link.prg_subcarriers(len(subbands)))
-    width = link.prg_subcarriers(csi.shape[-1])
-    # Paths within the prefix fill less than one mode per resource block and UE antenna.
-    return _channel_modes(csi, width, csi.shape[1] * (1 + -(-width // SUBCARRIERS_PER_RB)))
-
-
-def _channel_modes(channel: np.ndarray, width: int, count: int) -> np.ndarray:
-    users, _, ports, _ = channel.shape
-    channel = channel * (1 / rms(channel))
-    if width >= SUBCARRIERS_PER_RB:
-        # The mean delay is removed first. That changes no covariance, and stops a late channel from averaging to zero.
-        slope = np.angle(np.vecdot(channel[..., :-1], channel[..., 1:]).sum(axis=(1, 2)))
-        turn = phasor(-slope[:, None] * np.arange(_AVERAGED_SUBCARRIERS, dtype=np.float32))
-        channel = (in_blocks(channel, _AVERAGED_SUBCARRIERS) @ turn[:, None, None, :, None])[..., 0]
-        width = -(-width // _AVERAGED_SUBCARRIERS)
-    rows = in_blocks(channel, width).transpose(0, 3, 1, 4, 2)
-    rows = rows.reshape(users, rows.shape[1], -1, ports)
-    if rows.shape[2] == 1:
-        return rows
-    strongest = slice(None, -count - 1, -1)
-    if rows.shape[2] <= ports:
-        return adjoint(np.linalg.eigh(rows @ adjoint(rows))[1][..., strongest]) @ rows
-    powers, vectors = np.linalg.eigh(adjoint(rows) @ rows)
-    return adjoint(vectors[..., strongest] * np.sqrt(np.maximum(powers[..., None, strongest], 0)))
-
-
-def _precoder_modes(precoders: np.ndarray, subbands: np.ndarray, width: int) -> np.ndarray:
-    # Every gNB can orthogonalise the layers, so all codecs get that gain alike.
-    rows = orthonormal_layers(precoders).conj().transpose(0, 3, 1, 2)
-    overlap = in_blocks(np.equal.outer(np.arange(rows.shape[1]), subbands), width).sum(axis=-1).T
-    reach = (overlap > 0).sum(axis=1).max()
-    if reach == 1:
-        return rows[:, overlap.argmax(axis=1)]
-    # A PRG that spans subbands takes, for each layer, the direction closest to all of its reports.
-    spanned = np.argsort(-overlap, axis=1)[:, :reach]
-    weights = np.sqrt(np.take_along_axis(overlap, spanned, axis=1), dtype=np.float32)
-    weighted = (rows[:, spanned] * weights[:, :, None, None]).swapaxes(2, 3)
-    return adjoint(np.linalg.qr(right_singular_vectors(weighted, 1)[..., 0].swapaxes(2, 3))[0])
-
-
-def random_modes(like: np.ndarray, seed: int, user_ids: np.ndarray, snapshot: int) -> np.ndarray:
-    """Isotropic modes with the shape of `like`, independent of the channel."""
-    rngs = (stream(seed, "random precoder", user, snapshot) for user in user_ids)
-    return np.stack([complex_normal(rng, like.shape[1:]) for rng in rngs])
-
-
-def scale_modes(modes: np.ndarray, ranks: np.ndarray, gains: np.ndarray | float) -> np.ndarray:
-    """Modes [..., prg, mode, port] whose first `ranks` [...] have the mean power `gains` [..., prg].
-
-    A gain is the SNR that one layer would have with all the power, as far as the gNB can tell.
-    """
-    used = np.arange(modes.shape[-2]) < ranks[..., None, None]
-    mean = (np.vecdot(modes, modes).real * used).sum(axis=-1) / ranks[..., None]
-    return modes * np.sqrt(np.minimum(gains, _MAX_GAIN) / np.maximum(mean, 1e-20)).astype(np.float32)[..., None, None]
-
-
-def precode(kind: Any, modes: np.ndarray, ranks: np.ndarray, layers: int) -> np.ndarray:
-    """Precoders [group, prg, user, layer, port] for scaled `modes` [group, user, prg, mode, port].
-
-    Each user sends `ranks` [group, user] of its `layers`. They share a total power of 1 equally; the rest are zero.
-    """
-    groups, users, prgs, _, ports = modes.shape
-    if is_users_own(kind):
-        by_prg = modes.swapaxes(1, 2).reshape(groups * prgs, users, -1, ports)
-        return own_precoders(kind, by_prg, np.repeat(ranks, prgs, axis=0)).reshape(groups, prgs, users, layers, ports)
-    active = (np.arange(layers) < ranks[..., None])[:, None, :, :, None]
-    total = ranks.sum(axis=1)[:, None, None, None]
-    rows = modes.swapaxes(1, 2)
-    by_covariance = kind == "slnr" and users > 1 and rows.shape[3] > layers
-    rows = rows * active[..., :1, :] if by_covariance else rows[..., :layers, :] * active
-    if users > 1 and kind != "random":
-        count = rows.shape[3]
-        rows = (unit_rows(rows) * _MAX_GAIN**0.5 if kind == "zf" else rows).reshape(groups, prgs, -1, ports)
-        rows = rows.astype(np.complex128)
-        inverse = np.linalg.inv(rows @ adjoint(rows) + total * np.eye(users * count))
-        if by_covariance:
-            # The generalised eigenvectors of signal against leakage and noise, found among the users' modes.
-            own = np.einsum("gpuaub->gpuab", inverse.reshape(groups, prgs, users, count, users, count))
-            mix = adjoint(np.linalg.eigh(own)[1][..., :layers])
-            inverse = (mix @ inverse.reshape(groups, prgs, users, count, -1)).reshape(groups, prgs, users * layers, -1)
-        rows = (inverse @ rows).reshape(groups, prgs, users, layers, ports).astype(np.complex64)
-    return unit_rows(rows).conj() * (active / np.sqrt(total[..., None])).astype(np.float32)
+    modes, ranks = np.ascontiguousarray(modes, np.complex64), np.ascontiguousarray(ranks)
+    scales, precoders = _scales(modes, gains, ranks), np.zeros((len(modes), layers, modes.shape[-1]), np.complex64)
+    if not is_users_own(kind):
+        _built_in(_RZF if kind == "slnr" and not whole_covariance else _KINDS[kind], modes, scales, ranks, precoders)
+        return precoders
+    # PRGs are precoded together if they have as many users and the same highest rank, so none depends on another.
+    order, shapes = np.argsort(ranks == 0, axis=1, kind="stable"), np.c_[(ranks > 0).sum(axis=1), ranks.max(axis=1)]
+    for users, highest in np.unique(shapes[ranks.any(axis=1)], axis=0):
+        some = np.flatnonzero((shapes == (users, highest)).all(axis=1))
+        at = some[:, None], order[some, :users]
+        scaled = modes[*at, : None if whole_covariance else highest] * scales[at][..., None, None].astype(np.float32)
+        prg, layer = np.nonzero(np.arange(layers) < ranks[at].sum(axis=1)[:, None])
+        precoders[some[prg], layer] = own_precoders(kind, scaled, ranks[at])[np.arange(highest) < ranks[at][..., None]]
+    return precoders
 
 
 def precode_without_cqi(modes: np.ndarray, sinr_db: np.ndarray, link: LinkSettings) -> np.ndarray:
-    """`precode` for `modes` [user, prg, mode, port], with each run of `link.users` served at `link.rank`.
+    """Precoders [cell, prg, layer, port] for `modes` [user, prg, mode, port], with all users served at `link.rank`.
 
-    The regulariser assumes the full array gain over each user's `sinr_db` [user].
+    Each run of `link.users` is a cell. The regulariser assumes the full array gain over each user's `sinr_db` [user].
     """
-    modes = modes.reshape(-1, link.users, *modes.shape[1:])
-    ranks, gains = np.full(modes.shape[:2], link.rank), modes.shape[-1] * 10 ** (sinr_db / 10)
-    return precode(link.precoder, scale_modes(modes, ranks, gains.reshape(*ranks.shape, 1)), ranks, link.rank)
+    _, prgs, count, ports = modes.shape
+    modes = modes.reshape(-1, link.users, prgs, count, ports).swapaxes(1, 2).reshape(-1, link.users, count, ports)
+    gains = np.repeat(ports * 10 ** (sinr_db.reshape(-1, link.users) / 10), prgs, axis=0)
+    precoders = precode(link.precoder, modes, gains, np.full(gains.shape, link.rank), link.users * link.rank)
+    return precoders.reshape(-1, prgs, *precoders.shape[1:])
 
 
-def unit_rows(rows: np.ndarray) -> np.ndarray:
-    """[..., port] at unit norm. A zero row stays zero."""
-    return rows * (1 / np.sqrt(np.maximum(power(rows).sum(axis=-1, keepdims=True), 1e-30)))
+@subroutine
+def _power(row: np.ndarray) -> float:
+    total = 0.0
+    for port in range(len(row)):
+        total += squared(row[port])
+    return total
 
 
-class PrgChannel:
-    """True channels [group, user, slot, rx, port, tone], laid out once so that any precoder is one product."""
+@kernel
+def _scales(modes: np.ndarray, gains: np.ndarray, ranks: np.ndarray) -> np.ndarray:
+    """The factors [prg, user] that give the modes that are served the mean power `gains`."""
+    scales = np.empty(ranks.shape)
+    for prg in range(len(ranks)):
+        for user in range(ranks.shape[1]):
+            mean = 0.0
+            for mode in range(ranks[prg, user]):
+                mean += _power(modes[prg, user, mode]) / ranks[prg, user]
+            scales[prg, user] = np.sqrt(min(gains[prg, user], _MAX_GAIN) / max(mean, 1e-20))
+    return scales
 
-    def __init__(self, channel: np.ndarray, width: int) -> None:
-        self.tones = channel.shape[-1]
-        self._blocks = np.ascontiguousarray(in_blocks(channel, width).transpose(0, 5, 4, 1, 2, 3, 6))
 
-    def through(self, precoders: np.ndarray) -> np.ndarray:
-        """Precoders [group, prg, sender, layer, port] -> what arrives, [group, user, rx, sender, layer, slot, tone]."""
-        groups, prgs, ports, *inner = self._blocks.shape
-        product = precoders.reshape(groups, prgs, -1, ports) @ self._blocks.reshape(groups, prgs, ports, -1)
-        arrived = product.reshape(*precoders.shape[:4], *inner).transpose(0, 4, 6, 2, 3, 5, 1, 7)
-        return arrived.reshape(*arrived.shape[:6], -1)[..., : self.tones]
+@kernel
+def _built_in(kind: int, modes: np.ndarray, scales: np.ndarray, ranks: np.ndarray, precoders: np.ndarray) -> None:
+    """Fills in `precode`'s result. With the users' modes as the rows of M, each layer is c·(MMᴴ + layers·I)⁻¹M.
+
+    The row c picks one mode, or for SLNR a mix of the user's modes.
+    """
+    prgs, users, count, ports = modes.shape
+    most = users * count
+    rows, factor = np.empty((most, ports), np.complex128), np.empty((most, most), np.complex128)
+    beam, weights = np.empty(ports, np.complex128), np.empty(most, np.complex128)
+    one_mode_each = np.empty((count, count), np.complex128)
+    for mode in range(count):
+        for layer in range(count):
+            one_mode_each[mode, layer] = mode == layer
+    for prg in range(prgs):
+        served = layers = highest = 0
+        for rank in ranks[prg]:
+            served, layers, highest = served + (rank > 0), layers + rank, max(highest, rank)
+        inverts = served > 1 and kind != _RANDOM
+        nulls_all_modes = inverts and kind == _SLNR and count > highest
+
+        size = 0
+        for user in range(users):
+            for mode in range(count if nulls_all_modes and ranks[prg, user] else ranks[prg, user]):
+                given = modes[prg, user, mode]
+                scale = np.sqrt(_MAX_GAIN / max(_power(given), 1e-30)) if kind == _ZF else scales[prg, user]
+                for port in range(ports):
+                    rows[size, port] = complex(given[port].real * scale, given[port].imag * scale)
+                for other in range(size + 1):
+                    factor[size, other] = _inner(rows, size, other) if inverts else 0
+                invert_row(factor, size, float(layers))
+                size += 1
+
+        first = sent = 0
+        for rank in ranks[prg]:
+            own = count if nulls_all_modes and rank else rank
+            mixes = _slnr_mixes(factor, size, first, own) if own > rank else one_mode_each
+            for layer in range(rank):
+                _times_inverse(mixes, layer, first, own, factor, size, weights)
+                _form_beam(weights, rows, size, beam)
+                scale = 1 / np.sqrt(max(_power(beam), 1e-30) * layers)
+                for port in range(ports):
+                    precoders[prg, sent, port] = beam[port].conjugate() * scale
+                sent += 1
+            first += own
+
+
+@subroutine
+def _form_beam(weights: np.ndarray, rows: np.ndarray, size: int, beam: np.ndarray) -> None:
+    for port in range(len(beam)):
+        beam[port] = 0
+    for row in range(size):
+        weight = weights[row]
+        for port in range(len(beam)):
+            beam[port] += weight * rows[row, port]
+
+
+@subroutine
+def _inner(rows: np.ndarray, row: int, other: int) -> complex:
+    total = 0j
+    for port in range(rows.shape[1]):
+        total += rows[row, port] * rows[other, port].conjugate()
+    return total
+
+
+@kernel
+def _slnr_mixes(factor: np.ndarray, size: int, first: int, own: int) -> np.ndarray:
+    """The generalised eigenvectors of signal against leakage and noise, best first, as conjugate mixes [mode, layer].
+
+    They are the eigenvectors of the block of the inverse TᴴT that belongs to the `own` modes from row `first` on.
+    """
+    block = np.zeros((own, own), np.complex128)
+    for row in range(first, size):
+        entries = factor[row, first:]
+        for i in range(min(own, row - first + 1)):
+            for j in range(i + 1):
+                block[i, j] += entries[i].conjugate() * entries[j]
+    return np.linalg.eigh(block)[1]
+
+
+@subroutine
+def _times_inverse(
+    mixes: np.ndarray, layer: int, first: int, own: int, factor: np.ndarray, size: int, weights: np.ndarray
+) -> None:
+    """Fills `weights` with c·TᴴT, where c is the conjugate of one of `mixes` in `own` places from `first`, else 0."""
+    for column in range(size):
+        weights[column] = 0
+    for row in range(first, size):
+        entry = 0j
+        for mode in range(min(own, row - first + 1)):
+            entry += mixes[mode, layer] * factor[row, first + mode]
+        for column in range(row + 1):
+            weights[column] += entry.conjugate() * factor[np.uintp(row), column]

@@ -10,6 +10,8 @@ from .bler_tables import BlerTable
 from .shannon import shannon_rate, shannon_sinr_db
 from .transport import REDUNDANCY_VERSIONS
 
+_VERSIONS = len(REDUNDANCY_VERSIONS)
+
 
 class SoftCombining:
     """The blocks of a `table` over a range of sizes, in a buffer of `limit_bits`.
@@ -23,14 +25,20 @@ class SoftCombining:
         length, starts = sizes.circular_buffer(limit_bits)
         # Fillers lie between the starts of versions 0 and 1 or 2, and are never read.
         filler_start = (sizes.block_bits - 2 * sizes.lifting)[..., None]
-        self._starts = (starts - np.clip(starts - filler_start, 0, sizes.fillers[..., None]))[..., REDUNDANCY_VERSIONS]
-        self._length = length - sizes.fillers
+        starts = (starts - np.clip(starts - filler_start, 0, sizes.fillers[..., None]))[..., None, REDUNDANCY_VERSIONS]
+        length, sent = (length - sizes.fillers)[..., None, None], np.tri(_VERSIONS, dtype=bool)
+        # For 1, 2, 3 and 4 transmissions: the bits from the start of each to the next start, or to the buffer's end.
+        edges = np.sort(np.where(sent, starts, length))
+        self._spans = np.diff(edges, append=np.broadcast_to(length, edges[..., :1].shape))
+        self._rates = sizes.block_bits * sizes.bits_per_symbol / self._first_bits
+        self._gaps_db = table.centres_db - shannon_sinr_db(self._rates)
+        # The lowest rates repeat bits in their first transmission too, which their waterfalls already include.
+        once = np.ones(self._rates.shape, int)
+        self._repetition_db = self._needed_db(tuple(np.indices(once.shape)), once, once) - shannon_sinr_db(self._rates)
 
     def information(self, formats: tuple[np.ndarray, np.ndarray], effective_db: np.ndarray) -> np.ndarray:
         """The bits per symbol that one transmission carries towards decoding, [block]."""
-        needed_db = self._table.centres_db[formats] - shannon_sinr_db(self._rate(formats))
-        carried = shannon_rate(10 ** ((effective_db - needed_db) / 10))
-        return np.maximum(carried, 1e-9)
+        return np.maximum(shannon_rate(10 ** ((effective_db - self._gaps_db[formats]) / 10)), 1e-9)
 
     def margin_db(
         self, formats: tuple[np.ndarray, np.ndarray], count: np.ndarray, symbols: np.ndarray, information: np.ndarray
@@ -39,30 +47,18 @@ class SoftCombining:
 
         `symbols` is their sum in units of the first transmission's, and `information` their sum weighted by that.
         """
-        rate, first_bits = self._rate(formats), self._first_bits[formats]
-
-        def needed_db(count: np.ndarray, symbols: np.ndarray) -> np.ndarray:
-            distinct = self._distinct_bits(formats, count, first_bits * symbols / count) / first_bits
-            return shannon_sinr_db(rate / distinct) - 10 * np.log10(symbols / distinct)
-
-        # The lowest rates repeat bits in their first transmission too, which their waterfalls already include.
-        once = np.ones_like(count)
-        gain_db = needed_db(once, once) - needed_db(count, symbols)
-        return shannon_sinr_db(information / symbols) - shannon_sinr_db(rate) + gain_db
+        reached_db = shannon_sinr_db(information / symbols)
+        return reached_db + self._repetition_db[formats] - self._needed_db(formats, count, symbols)
 
     def bler(
         self, formats: tuple[np.ndarray, np.ndarray], count: np.ndarray, symbols: np.ndarray, information: np.ndarray
     ) -> np.ndarray:
         """The chance that a block is still not decoded after `count` transmissions, [block]."""
-        gaps_db = self._table.combining_gaps_db[formats[1], np.minimum(count, len(REDUNDANCY_VERSIONS)) - 1]
+        gaps_db = self._table.combining_gaps_db[formats[1], np.minimum(count, _VERSIONS) - 1]
         return self._table.bler_at(self.margin_db(formats, count, symbols, information) - gaps_db, formats)
 
-    def _rate(self, formats: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
-        sizes = self._table.sizes
-        return sizes.block_bits[formats] * sizes.bits_per_symbol[formats] / self._first_bits[formats]
-
-    def _distinct_bits(self, formats: tuple[np.ndarray, np.ndarray], count: np.ndarray, each: np.ndarray) -> np.ndarray:
-        """How much of a code block's circular buffer `count` transmissions of `each` bits cover."""
-        length = self._length[formats][:, None]
-        starts = np.where(np.arange(len(REDUNDANCY_VERSIONS)) < count[:, None], self._starts[formats], length)
-        return np.minimum(np.diff(np.sort(starts), append=length), each[:, None]).sum(axis=1)
+    def _needed_db(self, formats: tuple[np.ndarray, ...], count: np.ndarray, symbols: np.ndarray) -> np.ndarray:
+        """Shannon's limit for the part of the circular buffer that the transmissions cover, less what they repeat."""
+        first_bits, spans = self._first_bits[formats], self._spans[*formats, np.minimum(count, _VERSIONS) - 1]
+        distinct = np.minimum(spans, (first_bits * symbols / count)[..., None]).sum(axis=-1) / first_bits
+        return shannon_sinr_db(self._rates[formats] / distinct) - 10 * np.log10(symbols / distinct)

@@ -7,8 +7,10 @@ from csiloop.components.core.chunks import chunk_slices
 
 from ..settings import LinkSettings
 from .mmse import ideal_sinrs
-from .precoding import PrgChannel, gnb_modes, precode_without_cqi, random_modes
+from .modes import gnb_modes, random_modes
+from .precoding import precode_without_cqi
 from .shannon import shannon_rate
+from .true_channel import PrgChannel
 
 _CHUNK_ENTRIES = 2**19
 
@@ -47,8 +49,7 @@ def spectral_efficiency(
         if link.precoder == "random":
             modes = random_modes(modes, seed, user_ids[some], 0)
         precoders = precode_without_cqi(modes, sinr_db[some], link)
-        channel = PrgChannel(truth[some].reshape(-1, link.users, 1, rx, ports, band), link.prg_subcarriers(band))
-        arrived = channel.through(precoders).astype(np.complex128)
-        layer_sinrs = ideal_sinrs(arrived, noise_vars[some].reshape(-1, link.users))
-        rates[some] = link.users * shannon_rate(layer_sinrs).sum(axis=0).mean(axis=-1).ravel()
+        channel = PrgChannel(truth[some].reshape(-1, link.users, rx, ports, band), link.prg_subcarriers(band))
+        layer_sinrs = ideal_sinrs(channel.through(precoders)[:, :band], link.rank, noise_vars[some])
+        rates[some] = link.users * shannon_rate(layer_sinrs.astype(float)).sum(axis=2).mean(axis=-1).ravel()
     return rates

@@ -70,10 +70,12 @@ def scheduled(directions, ranks, gains=100.0, leakage=0.0, weights=None, fixed=N
     (users, layers, _), gains = rows.shape, np.ones((len(rows), 1)) * gains
     rows, subbands, ones = rows.reshape(users * layers, -1), gains.shape[1], np.ones((users, layers + 1, 9))
     gram, gains = np.tile(rows @ rows.conj().T, (subbands, 1, 1)), np.repeat(gains[:, None], layers + 1, axis=1)
-    forecast = Forecast(gram, gains, leakage * (1 - np.eye(users)), ones, ones[..., 0].copy(), ones)
-    served = np.tile(np.zeros(users, int) if fixed is None else fixed, (subbands, 1))
-    weights = np.ones(users) if weights is None else weights
-    return served, schedule(forecast, weights, np.array(ranks), served, np.full(subbands, 1 / subbands))
+    fields = gram, gains, leakage * (1 - np.eye(users)), ones, ones[..., 0].copy(), ones
+    served = np.tile(np.zeros(users, int) if fixed is None else fixed, (1, subbands, 1))
+    forecast, weights = Forecast(*(field[None] for field in fields)), np.ones(users) if weights is None else weights
+    return served[0], schedule(forecast, weights[None], np.array([ranks]), served, np.full(subbands, 1 / subbands))[
+        :, 0
+    ]
 
 
 def test_the_scheduler_pairs_orthogonal_users_and_leaves_out_a_twin():
@@ -146,7 +148,8 @@ def test_the_outer_loop_reaches_its_target_despite_a_biased_cqi(target, bias_db)
 def test_the_outer_loop_learns_how_much_leaks(share):
     true_db = np.random.default_rng(0).normal(14.6 - 10 * np.log10(1 + 30 * share), 1, (100, 4, 3))
     belief = settle(true_db, expectation(30.0), 0.1)[1]
-    assert np.median(outer_loop.leaking_share(belief, np.zeros((4, 3)))) == pytest.approx(share, rel=0.35)
+    shares = [outer_loop.leaking_share(terms, user, 0) for terms in belief.mean for user in range(3)]
+    assert np.median(shares) == pytest.approx(share, rel=0.35)
 
 
 def test_reports_serve_later_slots_and_overheads_are_deducted():

@@ -111,7 +111,7 @@ def test_eesm_does_not_underflow_and_agrees_with_sionnas():
         sinrs = (fading * 10 ** (bler_table(6240).needed_db(0.1)[mcs] / 10)).astype(np.float32)
         theirs_db = 10 * np.log10(EESM()(sinrs.reshape(1, -1, 1, 1), np.array([mcs]), mcs_table_index=2).numpy().item())
         assert bler_table(6240).effective_db(sinrs)[mcs] == pytest.approx(theirs_db, abs=0.15)
-    assert effective_sinr_db(np.array([1.0, 3.0]), np.array([2.0])) == pytest.approx(
+    assert effective_sinr_db(np.array([[1.0, np.nan, 3.0]]), np.array([2.0])) == pytest.approx(
         10 * np.log10(-2 * np.log((np.exp(-0.5) + np.exp(-1.5)) / 2))
     )
 

@@ -11,9 +11,8 @@ from csiloop.components import Panel
 from csiloop.sim.channels.paths import PathChannels, Paths
 from csiloop.sim.channels.settings import CarrierSettings
 from csiloop.sim.core.seeding import complex_normal
-from csiloop.sim.link.mac import transmit
-from csiloop.sim.link.mac.band import Band
-from csiloop.sim.link.phy import dmrs, pdsch
+from csiloop.sim.link.phy import dmrs, mmse, pdsch
+from csiloop.sim.link.phy import true_channel as true_channel_module
 from csiloop.sim.link.phy.bler_tables import bler_table
 from csiloop.sim.link.phy.true_channel import TrueChannel
 from csiloop.sim.link.settings import LinkSettings
@@ -33,9 +32,8 @@ def one_path_channel(delay_s, ports=8):
 
 def table_sinrs(true_channel, precoders, snr_db):
     link, noise_vars = LinkSettings(receiver="ideal"), true_channel.noise_vars(precoders, np.array([snr_db]))
-    return transmit.table_sinrs(
-        true_channel, 0, precoders, np.ones((1, 1, 1), int), noise_vars, Band.of(link, BAND), link
-    )
+    arrived = true_channel.on_table_tones(0, precoders)
+    return pdsch.slot_sinrs(arrived, np.ones((1, 1, 1), int), np.array([BAND // 12]), noise_vars, link)
 
 
 @pytest.mark.parametrize("snr_db", [-3, 12])
@@ -115,16 +113,49 @@ def test_estimates_stay_inside_each_prg_and_have_the_expected_error(port, width)
     received = channel[:, None] * dmrs.port_patterns(band)[port] + complex_normal(rng, (2, 2, band)) * noise_var**0.5
     error = np.mean(np.abs(dmrs.estimate_channel(received, port, width, noise_var)[0] - channel) ** 2)
     assert error < noise_var / 8
-    assert error == pytest.approx(dmrs.expected_error(channel[:, 2::4], width, np.array(noise_var)), rel=0.3)
+    arrived, ranks = channel[:, 2::4].T[None, :, None, :, None].copy(), np.ones((1, 1, 1), int)
+    expected, _ = dmrs.estimation_losses(arrived, ranks, np.array([0, band // 4]), [width], np.array([[noise_var]]))
+    assert error == pytest.approx(expected.item(), rel=0.3)
 
 
-def test_sinrs_equal_those_of_sionnas_equalizer():
-    arrived = complex_normal(np.random.default_rng(0), (2, 4, 2, 1, 9))
-    sinrs = pdsch.slot_sinrs(*arrived, np.array([0.1]), LinkSettings(receiver="ideal"))
-    own, other = arrived[:, :, :, 0].transpose(0, 3, 1, 2)
-    covariance = other @ other.conj().swapaxes(1, 2) + 0.1 * np.eye(4, dtype=np.complex64)
-    noise_vars = lmmse_equalizer(np.zeros((9, 4), np.complex64), own, covariance)[1].numpy()
-    np.testing.assert_allclose(sinrs[:, 0].T, 1 / noise_vars, rtol=1e-3)
+@pytest.mark.parametrize(("rx", "ranks"), [(1, (1, 1, 0)), (4, (2, 0, 2)), (4, (1, 3, 2)), (4, (0, 4, 0))])
+def test_sinrs_and_symbols_equal_those_of_sionnas_equalizer(rx, ranks):
+    rng, link = np.random.default_rng(0), LinkSettings(receiver="ideal", rank=max(ranks))
+    arrived, noise_vars = complex_normal(rng, (1, 9, 3, rx, sum(ranks))), np.array([[0.1, 0.2, 0.3]])
+    sinrs = pdsch.slot_sinrs(arrived, np.array([[ranks]]), np.array([3]), noise_vars, link)[0]
+    assert (np.isnan(sinrs).all(axis=2) == (np.arange(link.rank) >= np.array(ranks)[:, None])).all()
+    for user in np.flatnonzero(ranks):
+        mine, received = np.repeat(range(3), ranks) == user, complex_normal(rng, (9, rx))
+        own, other = (np.ascontiguousarray(arrived[0, :, user][..., some]) for some in (mine, ~mine))
+        interference = other @ other.conj().swapaxes(1, 2)
+        covariance = (interference + noise_vars[0, user] * np.eye(rx)).astype(np.complex64)
+        symbols, errors = (part.numpy() for part in lmmse_equalizer(received, own, covariance))
+        weights, equalized_sinrs = mmse.equalizer(own, interference, np.full(9, noise_vars[0, user]))
+        np.testing.assert_allclose([sinrs[user, : ranks[user]].T, equalized_sinrs], [1 / errors] * 2, rtol=1e-3)
+        np.testing.assert_allclose((weights @ received[..., None])[..., 0], symbols, rtol=1e-3)
+
+
+@pytest.mark.parametrize("layers", [1, 4, 7])
+@pytest.mark.parametrize("kept_bytes", [0, 10**9])
+def test_what_arrives_is_the_channel_times_the_precoders(monkeypatch, layers, kept_bytes):
+    monkeypatch.setattr(true_channel_module, "_MOST_KEPT_BYTES", kept_bytes)
+    rng, carrier, ids = np.random.default_rng(layers), CarrierSettings(resource_blocks=5), np.arange(6)
+    delays_s = np.array([[0, 1, 2], [0, 6, 9]])[[1, 0, 1, 0, 1, 1]] * 1e-6
+    paths = Paths(complex_normal(rng, (6, 3, 2, 12, 3)), delays_s)
+    channels = PathChannels(Panel(1, 12), carrier, np.zeros(3), ids, np.zeros(6), paths, None)
+    true_channel = TrueChannel(channels, Timeline(range(3), 0, 60, 600, 1e3), 3, 24)
+    precoders, served = complex_normal(rng, (2, 3, layers, 12)), rng.random((2, 3, 3)) < 0.7
+    precoders[0, 1, layers // 2 :] = precoders[1, 0, 0] = 0
+    response, prgs = channels.through_prefix().response()[..., 2::4].reshape(2, 3, 3, 2, 12, 15), np.arange(15) // 6
+    for slot in (2, 0, 2):
+        expected = np.einsum("curpt,ctlp,ctu->cturl", response[:, :, slot], precoders[:, prgs], served[:, prgs])
+        np.testing.assert_allclose(true_channel.on_table_tones(slot, precoders, served)[:, :15], expected, atol=1e-4)
+    assert len(true_channel._kept) == (2 if kept_bytes else 0)
+
+    lost = 1 - np.minimum(1 + 144 / 2048 - delays_s * 15e3, 1) ** 2
+    by_path = np.abs(np.einsum("usrpn,uglp->usrgln", paths.gains, precoders[ids // 3])) ** 2
+    late = (by_path.mean(axis=(1, 2, 3)).sum(axis=1) * lost).sum(axis=1)
+    np.testing.assert_allclose(true_channel.noise_vars(precoders, np.full(6, 10)).ravel(), 0.1 + late, rtol=1e-4)
 
 
 def test_irc_rejects_an_interferer_that_it_measures_from_the_dmrs():

@@ -7,8 +7,9 @@ import scipy.linalg
 from csiloop.components import CsiloopError
 from csiloop.components.precoders import subband_precoders
 from csiloop.sim.core.seeding import complex_normal
-from csiloop.sim.link.phy.mmse import loaded_inverse
-from csiloop.sim.link.phy.precoding import gnb_modes, precode, scale_modes
+from csiloop.sim.link.kernels import invert_row
+from csiloop.sim.link.phy.modes import gnb_modes
+from csiloop.sim.link.phy.precoding import precode
 from csiloop.sim.link.phy.spectral_efficiency import spectral_efficiency
 from csiloop.sim.link.settings import LinkSettings
 
@@ -49,27 +50,27 @@ def test_zero_forcing_has_the_textbook_rate():
 
 
 def test_rzf_and_slnr_equal_their_definitions():
-    modes, ranks = complex_normal(np.random.default_rng(0), (1, 3, 1, 4, 16)), np.array([[2, 1, 2]])
-    rows = np.concatenate([modes[0, user, 0, :rank] for user, rank in enumerate(ranks[0])])
+    modes, ranks = complex_normal(np.random.default_rng(0), (1, 3, 4, 16)), np.array([[2, 1, 2]])
+    served = [modes[0, user, :rank] for user, rank in enumerate(ranks[0])]
+    rows, gains = np.concatenate(served), np.array([[np.linalg.norm(own) ** 2 / len(own) for own in served]], float)
     expected = np.linalg.solve(rows.conj().T @ rows + 5 * np.eye(16), rows.conj().T).T
-    sent = precode("rzf", modes, ranks, 2)[0, 0][np.arange(2) < ranks[0, :, None]]
+    sent = precode("rzf", modes, gains, ranks, 5)[0]
     np.testing.assert_allclose(cosines(sent, expected), 1, atol=1e-5)
 
-    covariances = modes[0, :, 0].conj().swapaxes(1, 2) @ modes[0, :, 0]
+    covariances = modes[0].conj().swapaxes(1, 2) @ modes[0]
+    sent = np.split(precode("slnr", modes, gains, ranks, 5)[0], [2, 3])
     for user, rank in enumerate(ranks[0]):
         leakage = covariances.sum(axis=0) - covariances[user] + 5 * np.eye(16)
         expected = scipy.linalg.eigh(covariances[user], leakage)[1].T[::-1][:rank]
-        np.testing.assert_allclose(cosines(precode("slnr", modes, ranks, 2)[0, 0, user, :rank], expected), 1, atol=1e-4)
+        np.testing.assert_allclose(cosines(sent[user], expected), 1, atol=1e-4)
 
 
 @pytest.mark.parametrize("kind", ["zf", "rzf", "slnr", "random"])
 @pytest.mark.parametrize("gain", [1e-4, 1e9])
 def test_total_power_is_one_even_for_identical_reports(kind, gain):
-    modes = np.repeat(complex_normal(np.random.default_rng(0), (2, 1, 3, 4, 8)), 3, axis=1)
-    scaled = scale_modes(modes, np.full((2, 3), 2), gain)
-    precoders = precode(kind, scaled, np.array([[2, 1, 0], [1, 1, 1]]), 2)
-    np.testing.assert_allclose((np.abs(precoders) ** 2).sum(axis=(2, 3, 4)), 1, rtol=1e-5)
-    assert not precoders[0, :, 2].any() and not precoders[1, :, :, 1].any()
+    modes = np.repeat(complex_normal(np.random.default_rng(0), (3, 1, 4, 8)), 3, axis=1)
+    precoders = precode(kind, modes, np.full((3, 3), gain), np.array([[2, 0, 1], [1, 1, 1], [0, 0, 0]]), 4)
+    np.testing.assert_allclose((np.abs(precoders) ** 2).sum(axis=2), [[1 / 3] * 3 + [0]] * 2 + [[0] * 4], rtol=1e-5)
 
 
 def test_a_prgs_strongest_mode_is_its_covariances_eigenvector():
@@ -113,9 +114,17 @@ def test_a_rank_beyond_the_antennas_is_refused():
         spectral_efficiency(*2 * [multipath(1, 1, 4, 12)], LinkSettings(rank=2))
 
 
+@pytest.mark.parametrize(("ports", "band"), [(2, 48), (4, 24)])
+def test_an_estimate_of_another_shape_is_refused(ports, band):
+    with pytest.raises(CsiloopError, match="4 ports and 2 PRGs"):
+        spectral_efficiency(multipath(1, 1, 4, 48), multipath(1, 1, ports, band), LinkSettings())
+
+
 @pytest.mark.parametrize("size", [1, 2, 5])
-def test_loaded_inverse_equals_numpys(size):
-    rows = complex_normal(np.random.default_rng(size), (7, size, 3)).astype(complex)
-    gram = rows @ rows.conj().swapaxes(1, 2)
-    inverse = loaded_inverse(gram.transpose(1, 2, 0), 0.01).transpose(2, 0, 1)
-    np.testing.assert_allclose(inverse, np.linalg.inv(gram + 0.01 * np.eye(size)), atol=1e-9)
+def test_the_inverse_factor_gives_numpys_inverse(size):
+    rows = complex_normal(np.random.default_rng(size), (size, 3)).astype(complex)
+    gram = rows @ rows.conj().T
+    factor = np.tril(gram)
+    for row in range(size):
+        invert_row(factor, row, 0.01)
+    np.testing.assert_allclose(factor.conj().T @ factor, np.linalg.inv(gram + 0.01 * np.eye(size)), atol=1e-9)
