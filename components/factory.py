@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from .core.catalog import CATALOGS, check_limits
+from .core.catalog import CATALOGS, PACKAGES, check_values
 from .core.checkpoint import read_checkpoint, shipped_checkpoints
 from .core.errors import CsiloopError, unknown_name
 from .core.geometry import Panel
@@ -20,8 +20,6 @@ if TYPE_CHECKING:
 
 # A built-in name, an import path, a class, or a plain function that upsamples.
 Named: TypeAlias = str | Callable[..., Any]
-
-_PACKAGES = {"codec": "feedback", "upsampler": "upsamplers", "predictor": "predictors"}
 
 
 def make_codec(
@@ -70,7 +68,7 @@ def method_class(kind: str, name: Named) -> type:
 
 
 def _imported(kind: str, name: str) -> Any:
-    catalog, package = CATALOGS[kind], _PACKAGES[kind]
+    catalog, package = CATALOGS[kind], PACKAGES[kind]
     if ":" in name:
         location = name
         # Unlike `python`, an installed command does not look in the working directory by itself.
@@ -113,7 +111,7 @@ def check_options(name: Named, cls: type, options: Iterable[str]) -> None:
 def _make(
     kind: str, name: Named, system: tuple[Any, Any], checkpoint: str | Path | None, options: dict[str, Any]
 ) -> Any:
-    check_limits(kind, name, options)
+    check_values(kind, name, options)
     from .core.learned import Learned
     from .core.torch_modules import load_weights
 
@@ -131,7 +129,7 @@ def _make(
         if stored.method != method:
             raise CsiloopError(f"checkpoint {source} holds {stored.method}, not {method}")
         check_options(name, cls, stored.options)
-        check_limits(kind, name, stored.options)
+        check_values(kind, name, stored.options)
         try:
             layer = cls(*system, **(stored.options | options))
         except CsiloopError as error:

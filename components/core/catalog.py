@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from numbers import Real
 from typing import Any, Literal
 
 from .errors import CsiloopError
+from .options import FLAG, Number, OneOf, Values, Whole, Widths
 
 Reports = Literal["channel", "precoders"]
 
@@ -14,75 +14,84 @@ Reports = Literal["channel", "precoders"]
 class Method:
     """Where a method's class is (`module:Class`, within its package) and the options that a scenario may give it.
 
-    `limits` holds the largest value of each option that takes memory or time.
+    Each option comes with the values that it can take, which are checked here for scenarios and constructors alike.
+    Only a training may set the `sizes` of its network.
     """
 
     location: str
-    options: tuple[str, ...] = ()
+    options: Mapping[str, Values] = field(default_factory=dict)
     reports: Reports = "channel"
     learned: bool = False
     needs_uplink: bool = False
-    limits: Mapping[str, int] = field(default_factory=dict)
+    sizes: Mapping[str, Values] = field(default_factory=dict)
     predicts: bool = False
     selects_ports: bool = False
 
 
-_PCA_LIMITS = {"components": 1024, "basis_period": 10_000}
-_AUTOENCODER_LIMITS = {"bits": 1_000_000, "latents": 4096}
-_ENTROPY_LIMITS = {"bits": 1_000_000, "paths": 256}
-_WINDOW_LIMITS = {"window_us": 1000, "oversampling": 16}
-_ISTA_LIMITS = _WINDOW_LIMITS | {"phases": 100, "width": 256}
-_SRS_LIMITS = {"srs_occasions": 32}
-# The longest list of widths, which is a network's depth.
-_MOST_LAYERS = 32
 # The furthest that a predictor looks, in report periods.
 MOST_AHEAD = 1000
+# The most bits of a quantiser for one real number.
+MOST_QUANTIZER_BITS = 12
 # The numbers of ports that a gNB can form for one user.
 SELECTION_PORTS = (4, 8, 12, 16, 24, 32, 48, 64)
 
+_Options = dict[str, Values]
+_BITS, _PATHS, _PORTS = Whole(1, 1_000_000), Whole(1, 256), OneOf(SELECTION_PORTS)
+_QUANTIZER_BITS, _TAPS, _R = Whole(1, MOST_QUANTIZER_BITS), Whole(1, 4096), OneOf((1, 2))
+_PCA: _Options = {"components": Whole(1, 1024), "coefficient_bits": _QUANTIZER_BITS, "basis_period": Whole(1, 10_000)}
+_AUTOENCODER: _Options = {"bits": _BITS, "latents": Whole(1, 4096), "nested": FLAG, "centered": FLAG}
+_WINDOW: _Options = {"window_us": Number(0, 1000, above=True), "oversampling": Number(1, 4)}
+_ISTA: _Options = {"phases": Whole(1, 100), "width": Whole(4, 256, even=True), **_WINDOW}
+_SRS: _Options = {"srs_occasions": Whole(1, 32)}
+_EXTRAPOLATOR: _Options = {"order": Whole(1, 63), "window": Whole(2, 64)}
+
 CODECS: dict[str, Method] = {
     "perfect": Method("perfect:Perfect"),
-    "perfect-ev": Method("perfect:PerfectEV", (), "precoders"),
-    "pca-ad": Method(
-        "pca:PCAAD",
-        ("components", "coefficient_bits", "taps", "early_taps", "basis_period"),
-        limits=_PCA_LIMITS | {"taps": 4096},
-    ),
-    "pca-ev": Method("pca:PCAEV", ("components", "coefficient_bits", "basis_period"), "precoders", limits=_PCA_LIMITS),
-    "csinet": Method(
-        "csinet:CsiNet",
-        ("bits", "taps", "latents", "nested", "centered"),
-        learned=True,
-        limits=_AUTOENCODER_LIMITS | {"taps": 512},
-    ),
+    "perfect-ev": Method("perfect:PerfectEV", {}, "precoders"),
+    "pca-ad": Method("pca:PCAAD", _PCA | {"taps": _TAPS, "early_taps": Whole(0, _TAPS.most - 1)}),
+    "pca-ev": Method("pca:PCAEV", _PCA, "precoders"),
+    "csinet": Method("csinet:CsiNet", _AUTOENCODER | {"taps": Whole(1, 512)}, learned=True),
     "evcsinet": Method(
         "evcsinet:EVCsiNet",
-        ("bits", "blocks", "latents", "width", "nested", "centered"),
+        _AUTOENCODER | {"blocks": Whole(1, 256), "width": Whole(1, 4096)},
         "precoders",
         learned=True,
-        limits=_AUTOENCODER_LIMITS | {"blocks": 256, "width": 4096},
     ),
     "dualnet": Method(
         "dualnet:DualNet",
-        ("compression", "latent_bits", "comb_pilots", "widths", "full_dense"),
+        {
+            "compression": Number(1),
+            "latent_bits": _QUANTIZER_BITS,
+            "comb_pilots": _TAPS,
+            "widths": Widths(256),
+            "full_dense": FLAG,
+        },
         learned=True,
         needs_uplink=True,
-        limits={"widths": 256},
     ),
-    "type1": Method("type1:Type1", ("mode", "wideband"), "precoders"),
-    "type2": Method("type2:Type2", ("beams", "psk", "subband_amplitude"), "precoders"),
-    "etype2": Method("etype2:EType2", ("combination", "precoders_per_subband"), "precoders"),
+    "type1": Method("type1:Type1", {"mode": OneOf((1, 2, "A", "B")), "wideband": FLAG}, "precoders"),
+    "type2": Method(
+        "type2:Type2", {"beams": OneOf((2, 3, 4)), "psk": OneOf((4, 8)), "subband_amplitude": FLAG}, "precoders"
+    ),
+    "etype2": Method("etype2:EType2", {"combination": OneOf(range(1, 9)), "precoders_per_subband": _R}, "precoders"),
     "etype2-doppler": Method(
-        "etype2_doppler:EType2Doppler", ("combination", "intervals", "precoders_per_subband"), "precoders"
+        "etype2_doppler:EType2Doppler",
+        {"combination": OneOf(range(1, 10)), "intervals": OneOf((1, 2, 4, 8)), "precoders_per_subband": _R},
+        "precoders",
     ),
-    "fetype2": Method("fetype2:FeType2", ("combination", "delay_window", "ports"), "precoders", selects_ports=True),
-    "port-pvq": Method("port_pvq:PortPVQ", ("bits", "ports"), "precoders", limits={"bits": 4096}, selects_ports=True),
-    "entropy-ad": Method("entropy.codecs:EntropyAD", ("bits", "paths"), learned=True, limits=_ENTROPY_LIMITS),
-    "entropy-ev": Method(
-        "entropy.codecs:EntropyEV", ("bits", "paths"), "precoders", learned=True, limits=_ENTROPY_LIMITS
+    "fetype2": Method(
+        "fetype2:FeType2",
+        {"combination": OneOf(range(1, 9)), "delay_window": OneOf((2, 4)), "ports": _PORTS},
+        "precoders",
+        selects_ports=True,
     ),
+    "port-pvq": Method("port_pvq:PortPVQ", {"bits": Whole(1, 4096), "ports": _PORTS}, "precoders", selects_ports=True),
+    "entropy-ad": Method("entropy.codecs:EntropyAD", {"bits": _BITS, "paths": _PATHS}, learned=True),
+    "entropy-ev": Method("entropy.codecs:EntropyEV", {"bits": _BITS, "paths": _PATHS}, "precoders", learned=True),
     "entropy-track": Method(
-        "tracking.codec:EntropyTrack", ("bits", "ahead", "rank", "paths"), limits=_ENTROPY_LIMITS, predicts=True
+        "tracking.codec:EntropyTrack",
+        {"bits": Whole(24, _BITS.most), "ahead": Number(0, MOST_AHEAD), "rank": Whole(1, 1024), "paths": _PATHS},
+        predicts=True,
     ),
 }
 
@@ -90,41 +99,38 @@ UPSAMPLERS: dict[str, Method] = {
     "linear": Method("linear:Linear"),
     "lmmse": Method("lmmse:LMMSE"),
     "sbl": Method("sbl:SBL"),
-    "ul-masking": Method("ul_masking:ULMasking", ("threshold",), needs_uplink=True),
-    "srcnn": Method("srcnn:SRCNN", ("widths",), learned=True, limits={"widths": 512}),
-    "istanet": Method(
-        "istanet:ISTANet", ("phases", "width", "window_us", "oversampling"), learned=True, limits=_ISTA_LIMITS
-    ),
+    "ul-masking": Method("ul_masking:ULMasking", {"threshold": Number(0)}, needs_uplink=True),
+    "srcnn": Method("srcnn:SRCNN", {"widths": Widths(512, 2)}, learned=True),
+    "istanet": Method("istanet:ISTANet", _ISTA, learned=True),
     "srcsinet": Method(
         "srcsinet:SRCsiNet",
-        ("mask_widths", "refiner_widths", "window_us", "oversampling"),
+        {"mask_widths": Widths(256, 2), "refiner_widths": Widths(256, 2), **_WINDOW},
         learned=True,
         needs_uplink=True,
-        limits=_WINDOW_LIMITS | {"mask_widths": 256, "refiner_widths": 256},
     ),
-    "sristanet": Method(
-        "sristanet:SRISTANet",
-        ("phases", "width", "window_us", "oversampling"),
-        learned=True,
-        needs_uplink=True,
-        limits=_ISTA_LIMITS,
-    ),
-    "ul-wiener": Method("ul_wiener:ULWiener", ("srs_occasions",), needs_uplink=True, limits=_SRS_LIMITS),
+    "sristanet": Method("sristanet:SRISTANet", _ISTA, learned=True, needs_uplink=True),
+    "ul-wiener": Method("ul_wiener:ULWiener", _SRS, needs_uplink=True),
     "wiener-net": Method(
         "wiener_net:WienerNet",
-        ("srs_occasions",),
+        _SRS,
         learned=True,
         needs_uplink=True,
-        limits=_SRS_LIMITS | {"stages": 32, "width": 256, "shared_width": 512, "beam_oversampling": 8},
+        sizes={
+            "stages": Whole(1, 32),
+            "width": Whole(1, 256),
+            "shared_width": Whole(1, 512),
+            "beam_oversampling": Whole(1, 8),
+        },
     ),
 }
 
 PREDICTORS: dict[str, Method] = {
-    "ar": Method("autoregression:Autoregression", ("order", "window"), limits={"order": 63, "window": 64}),
-    "doppler": Method("doppler:Doppler", ("order", "window"), limits={"order": 63, "window": 64}),
+    "ar": Method("autoregression:Autoregression", _EXTRAPOLATOR),
+    "doppler": Method("doppler:Doppler", _EXTRAPOLATOR),
 }
 
 CATALOGS = {"codec": CODECS, "upsampler": UPSAMPLERS, "predictor": PREDICTORS}
+PACKAGES = {"codec": "feedback", "upsampler": "upsamplers", "predictor": "predictors"}
 
 
 def built_in(kind: str, name: object) -> Method | None:
@@ -132,13 +138,19 @@ def built_in(kind: str, name: object) -> Method | None:
     return CATALOGS[kind].get(name.lower()) if isinstance(name, str) else None
 
 
-def check_limits(kind: str, name: object, options: Mapping[str, Any]) -> None:
-    """Refuses options that are too large for a built-in method of this `kind`. Users' own methods have no limits."""
+def catalog_name(cls: type) -> tuple[str, str] | None:
+    """The kind and the name of a built-in method's class."""
+    package, _, location = f"{cls.__module__}:{cls.__name__}".removeprefix("csiloop.components.").partition(".")
+    for kind, catalog in CATALOGS.items():
+        for name, method in catalog.items():
+            if (package, location) == (PACKAGES[kind], method.location):
+                return kind, name
+    return None
+
+
+def check_values(kind: str, name: object, options: Mapping[str, Any]) -> None:
+    """Refuses a value that a built-in method of this `kind` cannot take. None is left to its constructor."""
     method = built_in(kind, name)
-    for option, most in method.limits.items() if method else ():
-        given = options.get(option)
-        values = given if isinstance(given, list | tuple) else [given]
-        if len(values) > _MOST_LAYERS:
-            raise CsiloopError(f"{name} takes at most {_MOST_LAYERS} entries in {option}, not {len(values)}")
-        if any(isinstance(value, Real) and not value <= most for value in values):
-            raise CsiloopError(f"{name} takes {option} of at most {most:,}, not {given}")
+    for option, values in {**method.options, **method.sizes}.items() if method else ():
+        if (value := options.get(option)) is not None and value not in values:
+            raise CsiloopError(f"{name} takes {option} {values}, not {value!r}")

@@ -1,7 +1,9 @@
 """What predictors, codecs and upsamplers share as Keras layers."""
 
+import functools
 import inspect
 import sys
+from collections.abc import Callable
 from dataclasses import asdict
 from numbers import Integral
 from typing import Any, Self
@@ -10,6 +12,7 @@ import keras
 import numpy as np
 
 from .arrays import Array, to_numpy
+from .catalog import catalog_name, check_values
 from .errors import CsiloopError
 from .geometry import Panel
 from .grid import PilotGrid
@@ -26,6 +29,8 @@ class Component(keras.layers.Layer):
 
     def __init_subclass__(cls) -> None:
         keras.saving.register_keras_serializable("csiloop")(cls)
+        if listed := catalog_name(cls):
+            cls.__init__ = _checking_options(cls.__init__, *listed)  # type: ignore[method-assign]
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
@@ -77,6 +82,24 @@ class Component(keras.layers.Layer):
             raise CsiloopError(f"{type(self).__name__} returned {list(x.shape)}, and should return [{wanted}]")
         if isinstance(x, np.ndarray) and not np.isfinite(x).all():
             raise CsiloopError(f"{type(self).__name__} returned NaN or infinite values")
+
+
+def _checking_options(constructor: Callable[..., None], kind: str, name: str) -> Any:
+    """A built-in method's constructor, which first refuses the values that the catalogue rules out."""
+    signature = inspect.signature(constructor)
+
+    @functools.wraps(constructor)
+    def checking(*arguments: Any, **keywords: Any) -> None:
+        given = signature.bind(*arguments, **keywords).arguments
+        check_values(kind, name, given)
+        for option, value in given.items():
+            if value is None and signature.parameters[option].default is not None:
+                raise CsiloopError(f"{name} takes a value for {option}, not None")
+        constructor(*arguments, **keywords)
+
+    # Keras reads the signature without following `__wrapped__`.
+    checking.__signature__ = signature  # type: ignore[attr-defined]
+    return checking
 
 
 def _misfit(x: Array, axes: dict[str, int | None]) -> str | None:

@@ -4,7 +4,6 @@ import numpy as np
 
 from ..core import flops
 from ..core.geometry import Panel
-from .nr.beams import check_choice
 from .nr.coefficients import CoefficientFormat
 from .nr.etype2_report import MAX_CQI_SUBBANDS, Combination, EType2Format, check_combination, check_subbands
 from .nr.etype2_search import EType2Search
@@ -82,5 +81,4 @@ def checked_format(
         split = 1 if frequencies <= MAX_CQI_SUBBANDS else 2
     check_combination(name, table, panel, combination, rank, split)
     check_subbands(name, frequencies)
-    check_choice(name, "intervals", intervals, (1, 2, 4, 8))
     return EType2Format(panel, frequencies, rank, table[combination], split, intervals), split

@@ -7,7 +7,6 @@ import numpy as np
 from keras import layers, ops
 
 from ..core.arrays import Array, namespace
-from ..core.errors import CsiloopError
 from ..core.geometry import Panel
 from ..core.tiles import from_planes, to_planes
 from ..core.transforms import from_beams, to_beams
@@ -39,8 +38,6 @@ class EVCsiNet(BottleneckAutoencoder, PrecoderCodec):
         centered: bool = False,
     ) -> None:
         super().__init__(panel, frequencies, rank)
-        if blocks < 1 or width < 1:
-            raise CsiloopError(f"blocks and width must be at least 1, not {blocks} and {width}")
         self.blocks, self.width = blocks, width
         self._set_budget(bits, latents, 2 * panel.ports * frequencies, nested, centered)
         self.adopt(EVCsiNetNetwork(panel.ports, frequencies, latents, blocks, width))

@@ -32,7 +32,6 @@ BARRED = {4: (1, 6), 8: (), 12: (1, 6), 16: (), 24: (), 32: (7, 8), 48: (8,), 64
 def port_panel(codec: str, panel: Panel, ports: int | None) -> Panel:
     """The panel that stands for so many beamformed `ports`, or for as many as `panel` has."""
     if ports is not None and panel.polarizations == 2:
-        check_choice(codec, "ports", ports, SELECTION_PORTS)
         panel = panel if ports == panel.ports else Panel(1, ports // 2, 2)
     if panel.polarizations != 2 or panel.ports not in SELECTION_PORTS:
         sizes = ", ".join(map(str, SELECTION_PORTS))
@@ -65,7 +64,6 @@ class FeType2(DelayCompression):
         check_choice("fetype2", "combination", combination, allowed, f"on {ports} ports")
         ranks = (1, 2) if (ports, combination) == (4, 5) else (1, 2, 3, 4)
         check_choice("fetype2", "rank", rank, ranks, f"in combination {combination} on {ports} ports")
-        check_choice("fetype2", "delay_window", delay_window, (2, 4))
         check_subbands("fetype2", frequencies)
         if COMBINATIONS[combination][0] > frequencies:
             raise CsiloopError(f"fetype2 combination {combination} has two delays, so it needs two subbands or more")

@@ -9,7 +9,7 @@ from ..core.arrays import power
 from ..core.errors import CsiloopError
 from .bits import BitReader, pack, unpack
 from .eigenvectors import norms, phases, strongest_direction, strongest_direction_flops
-from .quantizers import MAX_GAUSSIAN_BITS, gaussian_quantizer
+from .quantizers import gaussian_quantizer
 
 _STRENGTH_BITS = 6
 # A singular vector has one real entry. Its imaginary part, 0, lies on an edge of the quantiser, where rounding errors
@@ -48,8 +48,6 @@ class LowRankCode:
             raise CsiloopError(
                 f"components must be 1 to {most} for a {self.rows}x{self.columns} report, not {self.components}"
             )
-        if not 1 <= self.coefficient_bits <= MAX_GAUSSIAN_BITS:
-            raise CsiloopError(f"coefficient_bits must be 1 to {MAX_GAUSSIAN_BITS}, not {self.coefficient_bits}")
 
     @property
     def update_bits(self) -> int:

@@ -39,8 +39,6 @@ class PCA(Codec):
     matrices = 1
 
     def _set_code(self, code: LowRankCode, basis_period: int) -> None:
-        if basis_period < 1:
-            raise CsiloopError(f"basis_period must be at least 1, not {basis_period}")
         self.code, self.basis_period = code, basis_period
         self.components, self.coefficient_bits = code.components, code.coefficient_bits
         self._chunk_reports = CHUNK_ENTRIES // (self.streams * self.panel.ports * self.frequencies)

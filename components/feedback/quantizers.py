@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..core.arrays import Array, cast, constant, like, namespace, rms, scaled
+from ..core.catalog import MOST_QUANTIZER_BITS
 from ..core.errors import CsiloopError
 from .bits import pack, unpack
 
@@ -15,8 +16,6 @@ from .bits import pack, unpack
 GAIN_BITS = 16
 _GAIN_STEPS_PER_OCTAVE = 512
 _LOWEST_GAIN_OCTAVE = -80
-
-MAX_GAUSSIAN_BITS = 12
 
 
 def split_gain(report: Array) -> tuple[Array, Array]:
@@ -87,8 +86,8 @@ class GaussianQuantizer(NamedTuple):
 @functools.cache
 def gaussian_quantizer(bits: int) -> GaussianQuantizer:
     """Lloyd's iteration, started from the point density that is best for many bits."""
-    if not 0 <= bits <= MAX_GAUSSIAN_BITS:
-        raise CsiloopError(f"a quantiser has at most {MAX_GAUSSIAN_BITS} bits, not {bits}")
+    if not 0 <= bits <= MOST_QUANTIZER_BITS:
+        raise CsiloopError(f"a quantiser has at most {MOST_QUANTIZER_BITS} bits, not {bits}")
     count = 2**bits
     levels = np.array([NormalDist(0, 3**0.5).inv_cdf((index + 0.5) / count) for index in range(count)])
     for _ in range(min(400, 2**14 // count)):

@@ -31,7 +31,6 @@ class Type1(PrecoderCodec):
         mode = modes[0] if mode is None else mode.upper() if isinstance(mode, str) else mode
         check_choice("type1", "rank", rank, range(1, min(4, panel.ports) + 1), f"on {panel.ports} ports")
         check_choice("type1", "mode", mode, modes, f"on {panel.ports} ports")
-        check_choice("type1", "wideband", wideband, (True, False))
         super().__init__(panel, frequencies, rank)
         self.mode, self.wideband = mode, wideband
         self._book: Type1Table | ModeA | ModeB

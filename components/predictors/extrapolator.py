@@ -51,8 +51,8 @@ class Extrapolator(Predictor):
         window: int = 24,
     ) -> None:
         super().__init__(panel, frequencies, ahead, rx_antennas)
-        self.window = self.whole_number("window", window, 2)
-        self.order = min(self.default_order, window - 1) if order is None else self.whole_number("order", order)
+        self.window = int(window)
+        self.order = min(self.default_order, window - 1) if order is None else int(order)
         if self.order >= window:
             raise CsiloopError(f"a filter of order {order} needs a window of over {order} estimates, not {window}")
         # A report is used for about half a period on either side of `ahead`.

@@ -3,7 +3,6 @@
 import numpy as np
 
 from ..core.arrays import Array, adjoint, like, namespace, power, to_numpy
-from ..core.errors import CsiloopError
 from ..core.geometry import Panel
 from ..core.grid import PilotGrid
 from ..core.tiles import beam_order, from_planes, from_tiles, level, real_form, times, to_planes
@@ -23,10 +22,6 @@ class DelayWindow:
     """
 
     def __init__(self, panel: Panel, grid: PilotGrid, window_us: float, oversampling: float) -> None:
-        if not window_us > 0:
-            raise CsiloopError(f"window_us is above 0, not {window_us}")
-        if not 1 <= oversampling <= 4:
-            raise CsiloopError(f"oversampling is between 1 and 4, not {oversampling}")
         self.panel, self.grid, self.oversampling = panel, grid, oversampling
         # Past its own unaliased span, the uplink would show false paths too.
         span = grid.subcarriers / max(np.diff(grid.uplink), default=1)

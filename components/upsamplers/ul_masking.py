@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 
 from ..core.arrays import Array, cast, namespace, power, scaled
-from ..core.errors import CsiloopError
 from ..core.geometry import Panel
 from ..core.grid import PilotGrid, scatter
 from ..core.transforms import from_beam_delay, to_beam_delay, to_beams
@@ -27,8 +26,6 @@ class ULMasking(Upsampler):
 
     def __init__(self, panel: Panel, grid: PilotGrid, threshold: float = 1.5) -> None:
         super().__init__(panel, grid)
-        if not threshold >= 0:
-            raise CsiloopError(f"ul-masking's threshold is at least 0, not {threshold}")
         self.threshold = threshold
 
     def passband(self, observation: Observation) -> Array:

@@ -87,6 +87,12 @@ def validate(model: type[Model], document: Mapping[str, Any]) -> Model:
     demand = (
         demand.partition(", unable to")[0].replace("a valid tuple", "a list").replace("a valid dictionary", "a table")
     )
+    if (
+        error["type"] == "literal_error"
+        and isinstance(text := error["input"], str)
+        and text in demand.replace(",", "").split()
+    ):
+        raise CsiloopError(f"{key} {demand}, not the text {text!r}; leave out the quotes")
     raise CsiloopError(f"{key} {demand}, not {error['input']!r}")
 
 

@@ -2,17 +2,13 @@
 
 import inspect
 from dataclasses import dataclass
-from typing import Any, Self, get_type_hints
-
-from pydantic import create_model
+from typing import Any, Self
 
 from csiloop.components import CsiloopError, Panel, PilotGrid, make_codec, make_predictor, make_upsampler
 from csiloop.components.core.catalog import built_in
 from csiloop.components.factory import check_options, method_class
 
-from ..core.documents import validate
 from ..core.runtime import load_keras
-from ..core.settings import Settings
 from .settings import FeedbackSystem, MethodSettings
 from .subbands import precoders_per_subband
 
@@ -88,13 +84,7 @@ class LayerSettings:
         return layer
 
     def _options(self) -> dict[str, Any]:
-        """The constructor's options. A built-in method's are checked against its type annotations."""
-        cls, options = layer_class(self.kind, self.method), self.method.options
-        if built_in(self.kind, self.method.name):
-            hints = get_type_hints(cls.__init__)
-            fields: dict[str, Any] = {name: (hints.get(name, Any), ...) for name in options}
-            options = dict(validate(create_model("Options", __base__=Settings, **fields), options))
-        return options | dict(self.system_options)
+        return self.method.checked_options(self.kind) | dict(self.system_options)
 
 
 class LayerCache(dict[LayerSettings, Any]):

@@ -1,17 +1,19 @@
 """The scenario tables that decide the feedback: its subbands, and the methods of a chain."""
 
+import functools
 import math
 from collections.abc import Hashable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import ConfigDict, Field
+from pydantic import ConfigDict, Field, create_model
 
 from csiloop.components import CsiloopError, Panel, PilotGrid
-from csiloop.components.core.catalog import SELECTION_PORTS, built_in
+from csiloop.components.core.catalog import SELECTION_PORTS, built_in, check_values
 
 from ..channels.settings import LONGEST_MS, ReciprocitySettings
+from ..core.documents import validate
 from ..core.settings import AnyCase, Settings, part_of
 from ..signals.settings import SrsSettings, System
 from .subbands import nr_subband_sizes
@@ -96,6 +98,15 @@ class MethodSettings(Settings):
     @property
     def options(self) -> dict[str, Any]:
         return self.model_extra or {}
+
+    def checked_options(self, kind: str) -> dict[str, Any]:
+        """The options of a method of this `kind`. A built-in one's are given their types, and their values checked."""
+        if not built_in(kind, self.name):
+            return self.options
+        typed = validate(_options_model(kind, self.name), self.options)
+        options = {name: getattr(typed, name) for name in self.options}
+        check_values(kind, self.name, options)
+        return options
 
     @property
     def is_ready(self) -> bool:
@@ -194,6 +205,19 @@ def without_uplink(settings: System) -> System:
     """The system as the UE sees it. Systems that differ only in their uplink give equal results."""
     reciprocal = settings.channel.model_copy(update=dict(ReciprocitySettings()))
     return part_of(settings, System).model_copy(update={"channel": reciprocal, "srs": SrsSettings(enabled=False)})
+
+
+@functools.cache
+def _options_model(kind: str, name: str) -> type[Settings]:
+    """Converts the options that the catalogue lists. Any other is passed on as it is."""
+    method: Any = built_in(kind, name)
+    listed = {**method.options, **method.sizes}
+    fields: dict[str, Any] = {option: (values.kind | None, None) for option, values in listed.items()}
+    return create_model("Options", __base__=_AnyKeys, **fields)
+
+
+class _AnyKeys(Settings):
+    model_config = ConfigDict(extra="allow")
 
 
 def _hashable(value: Any) -> Hashable:

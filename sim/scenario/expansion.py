@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from csiloop.components.core.catalog import CATALOGS, built_in, check_limits
+from csiloop.components.core.catalog import CATALOGS, built_in
 from csiloop.components.core.checkpoint import read_checkpoint
 from csiloop.components.core.errors import CsiloopError, unknown_name
 
@@ -210,7 +210,7 @@ def _check(point: ChainPoint) -> None:
         if entry := built_in(kind, method.name):
             for option in method.options.keys() - set(entry.options):
                 raise unknown_name(f"{method.name} option", option, entry.options)
-            check_limits(kind, method.name, method.options)
+            method.checked_options(kind)
             if method.checkpoint and not entry.learned:
                 raise CsiloopError(f"{method.name} has no weights, so it takes no checkpoint")
             if entry.needs_uplink and not setup.srs.enabled:

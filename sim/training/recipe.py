@@ -7,7 +7,6 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from csiloop.components import CODECS, UPSAMPLERS, CsiloopError
-from csiloop.components.core.catalog import check_limits
 from csiloop.components.core.checkpoint import SHIPPED
 from csiloop.components.core.errors import unknown_name
 from csiloop.components.factory import add_import_folder
@@ -145,7 +144,7 @@ class Recipe(TrainingSystem):
             if self.joint and system.codec is None:
                 raise ValueError("joint needs a codec in front of the upsampler")
             for kind in KINDS:
-                check_limits(kind, self.method, system.options)
+                MethodSettings(**system.options | {"name": self.method}).checked_options(kind)
         return self
 
     @property

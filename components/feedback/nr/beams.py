@@ -1,6 +1,5 @@
 """The panels and DFT beams that all three codebooks share, and the beam selection of both Type II codebooks."""
 
-import json
 from collections.abc import Collection
 from math import comb
 
@@ -10,6 +9,7 @@ from ...core import flops
 from ...core.arrays import adjoint, power
 from ...core.errors import CsiloopError
 from ...core.geometry import Panel
+from ...core.options import OneOf
 from ..bits import width_for
 from ..eigenvectors import norms
 from .fields import FieldReader, subset_index, subset_members
@@ -31,12 +31,8 @@ def check_choice(
     codebook: str, option: str, value: object, allowed: Collection[int | str], condition: str = ""
 ) -> None:
     """Refuses a value that is not allowed, or is of another kind (2.0 for 2, "true" for true)."""
-    first = next(iter(allowed))
-    kinds = (bool, np.bool_) if isinstance(first, bool) else (str,) if isinstance(first, str) else (int, np.integer)
-    if not isinstance(value, kinds) or value not in allowed:
-        *others, last = (json.dumps(choice) for choice in allowed)
-        choices = f"{', '.join(others)} or {last}" if others else last
-        raise CsiloopError(f"{codebook} takes {option} = {choices}{condition and ' ' + condition}, not {value!r}")
+    if value not in (choices := OneOf(allowed)):
+        raise CsiloopError(f"{codebook} takes {option} {choices}{condition and ' ' + condition}, not {value!r}")
 
 
 def oversampling(elements: int) -> int:

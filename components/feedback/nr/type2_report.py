@@ -33,8 +33,6 @@ class Type2Format:
         check_panel("type2", panel)
         check_choice("type2", "rank", rank, (1, 2))
         check_choice("type2", "beams", beams, (2, 3, 4) if panel.ports > 4 else (2,), f"on {panel.ports} ports")
-        check_choice("type2", "psk", psk, (4, 8))
-        check_choice("type2", "subband_amplitude", subband_amplitude, (True, False))
         self.subbands, self.rank, self.subband_amplitude = subbands, rank, subband_amplitude
         self.selection, self._size, self._psk_bits = BeamSelection(panel, beams), 2 * beams, width_for(psk)
         # K^(2) of Table 5.2.2.2.3-4: how many coefficients get the full resolution.

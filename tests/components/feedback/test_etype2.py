@@ -305,7 +305,7 @@ def test_two_paths_on_the_grid_give_their_delay_and_doppler_apart(doppler):
     ("panel", "subbands", "options", "message"),
     [
         (PANEL, 13, {"intervals": 3}, "intervals = 1, 2, 4 or 8"),
-        (PANEL, 13, {"combination": 10}, "or 9 on 32 ports"),
+        (PANEL, 13, {"combination": 10}, "8 or 9, not 10"),
         (Panel(3, 4, 2), 13, {"combination": 8}, "or 7 on 24 ports"),
         (Panel(1, 2, 2), 13, {"combination": 3}, "1 or 2 on 4 ports"),
         (PANEL, 13, {"combination": 8, "rank": 3}, "rank = 1 or 2 in combination 8"),

@@ -129,7 +129,7 @@ def test_rank_2_search_maximises_the_mmse_rate_on_its_nominal_channel():
         (Panel(4, 8), {}, "two polarizations"),
         (Panel(8, 2, 2), {}, "not a 8x2x2 panel"),
         (Panel(1, 1, 2), {"rank": 3}, "rank = 1 or 2 on 2 ports"),
-        (PANEL, {"mode": 3}, "mode = 1 or 2"),
+        (PANEL, {"mode": 3}, 'mode = 1, 2, "A" or "B"'),
         (PANEL, {"mode": "A"}, "mode = 1 or 2 on 32 ports"),
         (Panel(4, 8, 2), {"mode": 1}, 'mode = "A" or "B" on 64 ports'),
         (PANEL, {"wideband": "false"}, "true or false"),

@@ -208,7 +208,7 @@ def test_a_subclass_needs_one_method_and_starts_by_holding():
         "not a subclass": lambda: method_class("predictor", "math:sqrt"),
         "window of over 8": lambda: make_predictor("doppler", PANEL, PILOTS, order=8, window=8),
         "order as a whole number": lambda: make_predictor("ar", PANEL, PILOTS, order=2.5),
-        "window of at most 64": lambda: make_predictor("doppler", PANEL, PILOTS, window=65),
+        "window as a whole number from 2 to 64": lambda: make_predictor("doppler", PANEL, PILOTS, window=65),
     }.items():
         with pytest.raises(CsiloopError, match=cause):
             call()

@@ -113,10 +113,10 @@ def test_the_passband_opens_on_a_path_and_closes_on_its_aliases(name):
     [
         ("srcsinet", VIRTUAL, {}, "evenly spaced"),
         ("istanet", GRID, {"width": 5}, "even number"),
-        ("istanet", GRID, {"phases": 0}, "at least 1"),
+        ("istanet", GRID, {"phases": 0}, "phases as a whole number from 1"),
         ("istanet", GRID, {"oversampling": 0.5}, "oversampling"),
         ("srcsinet", GRID, {"window_us": 0}, "window_us"),
-        ("srcnn", GRID, {"widths": (4, 0)}, "at least one channel"),
+        ("srcnn", GRID, {"widths": (4, 0)}, "widths as a list of 2"),
     ],
 )
 def test_impossible_sizes_are_refused(name, grid, options, cause):

@@ -206,8 +206,8 @@ def test_figures_wait_for_the_chains_that_a_script_adds(small):
     ("changes", "cause"),
     [
         ({"channel.users": 10**12}, "channel.users should be less than or equal to 10000000"),
-        ({"codec": {"name": "entropy-ad", "bits": 10**9}}, "takes bits of at most"),
-        ({"codec": "entropy-ad", "sweep.codec.bits": [100, 10**9]}, "takes bits of at most"),
+        ({"codec": {"name": "entropy-ad", "bits": 10**9}}, "takes bits .* to 1,000,000"),
+        ({"codec": "entropy-ad", "sweep.codec.bits": [100, 10**9]}, "takes bits .* to 1,000,000"),
         ({f"sweep.{key}": list(range(100)) for key in ("seed", "csi_rs.snr_db", "srs.snr_db")}, "1,000,000 points"),
         ({"sweep.seed": range(10**12)}, "the sweep has 1,000,000,000,000 points"),
         ({"sweep.seed": list(range(200)), "chain.linear.sweep.srs.snr_db": list(range(200))}, "40,000 points"),
