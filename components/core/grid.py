@@ -18,7 +18,8 @@ class PilotGrid:
     """The pilots of both links on a band of `subcarriers`, given as ascending subcarrier indices.
 
     On an ideal grid every port is sampled at `downlink`. On an NR grid port p sits `port_offsets[p]` subcarriers
-    higher, and with `paired` ports 2i and 2i+1 share that subcarrier and the next under a ± cover (FD-CDM2).
+    higher, and with `paired` two ports share that subcarrier and the next under a ± cover (FD-CDM2). Their numbers are
+    `pair_stride` apart.
     `ssb` lists subcarriers on which the UE also hears the one-port SSB, as Σ h[port]·`ssb_beam`[port].
     """
 
@@ -30,6 +31,7 @@ class PilotGrid:
     paired: bool = False
     ssb: Sequence[int] = ()
     ssb_beam: Sequence[complex] = ()
+    pair_stride: int = 1
 
     def __post_init__(self) -> None:
         for field in ("downlink", "uplink", "port_offsets", "ssb"):
@@ -43,6 +45,8 @@ class PilotGrid:
             tones = getattr(self, field)
             if tones and (tones[0] < 0 or tones[-1] + reach >= self.subcarriers or np.any(np.diff(tones) <= 0)):
                 raise CsiloopError(f"{field} pilots must ascend and lie within subcarriers 0 to {self.subcarriers - 1}")
+        if self.pair_stride < 1:
+            raise CsiloopError(f"pair_stride is at least 1, not {self.pair_stride}")
         if bool(self.ssb) != bool(self.ssb_beam):
             raise CsiloopError("ssb and ssb_beam go together")
 
@@ -81,13 +85,14 @@ class PilotGrid:
         Row p of `mix @ h` is sampled at `downlink + offsets[p]`, and `mix` is applied again. A CDM pair sends its sum
         on one subcarrier and its difference on the next, so this is exact, leakage included.
         """
-        if len(self.port_offsets) not in (0, ports) or len(self.ssb_beam) not in (0, ports) or self.paired & ports:
+        stride, unpaired = self.pair_stride, self.paired and ports % (2 * self.pair_stride)
+        if len(self.port_offsets) not in (0, ports) or len(self.ssb_beam) not in (0, ports) or unpaired:
             raise CsiloopError(f"the grid's port offsets, CDM pairs or SSB beam do not fit {ports} ports")
         offsets = np.array(self.port_offsets or [0] * ports)
         if not self.paired:
             return np.eye(ports, dtype=np.complex64), offsets
-        mix = np.kron(np.eye(ports // 2), np.array([[1, 1], [1, -1]]) / np.sqrt(2))
-        return mix.astype(np.complex64), offsets + np.arange(ports) % 2
+        mix = np.kron(np.eye(ports // (2 * stride)), np.kron([[1, 1], [1, -1]], np.eye(stride))) / np.sqrt(2)
+        return mix.astype(np.complex64), offsets + np.arange(ports) // stride % 2
 
     def measure(self, channel: Array) -> Array:
         """Noiseless pilot estimates: [..., port, subcarrier] -> [..., port, pilot]."""

@@ -142,10 +142,10 @@ class CsiRs:
         rows_each, left = divmod(panel_rows, self.resources)
         if self.resources == 1:
             return self
-        # With an odd number of rows, a CDM pair would join ports that are not neighbours, and `PilotGrid` has no such.
-        if left or rows_each % 2 or self.ports % ROWS[self.row].ports:
+        # No panel of the standard gives a resource 3 rows or 5, whose CDM pairs would be of two kinds.
+        if left or (rows_each > 1 and rows_each % 2) or self.ports % ROWS[self.row].ports:
             raise CsiloopError(
-                f'csi_rs.port_mapping "method2" needs full resources with an even number of rows each, not '
+                f'csi_rs.port_mapping "method2" needs full resources with one row each or an even number, not '
                 f"{self.resources} of {ROWS[self.row].ports} ports for {self.ports} ports in {panel_rows} rows"
             )
         return replace(self, rows_each=rows_each)
@@ -165,6 +165,11 @@ class CsiRs:
     @property
     def paired(self) -> bool:
         return ROWS[self.row].cdm_size > 1
+
+    @property
+    def pair_stride(self) -> int:
+        """How far apart the panel numbers the ports of a CDM pair. With one row each, they are a column apart."""
+        return self.resources if self.rows_each == 1 else 1
 
     @property
     def positions(self) -> range:

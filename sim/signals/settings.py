@@ -229,6 +229,7 @@ def _grid(system: PilotSettings) -> PilotGrid:
         uplink=system.srs_comb[: len(system.srs_comb) // shifts * shifts][shifts // 2 :: shifts],
         port_offsets=[place.subcarrier for place in system.nr_csi_rs.placements()] if system.is_nr else (),
         paired=system.is_nr and system.nr_csi_rs.paired,
+        pair_stride=system.nr_csi_rs.pair_stride if system.is_nr else 1,
         ssb=ssb_subcarriers(width) if system.ssb.enabled else (),
         # One element's own pattern: a beam that covers the sector and needs no knowledge of the user.
         ssb_beam=[1] + [0] * (ports - 1) if system.ssb.enabled else (),

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from csiloop.components import CsiloopError, make_upsampler
-from csiloop.components.metrics import sgcs
+from csiloop.components.metrics import nmse_db, sgcs
 from csiloop.components.precoders import subband_precoders
 from csiloop.sim import generate, load_scenario, run
 from csiloop.sim.loop.settings import FeedbackSettings
@@ -50,7 +50,33 @@ def test_method_2_is_measured_as_the_grid_says(rows, columns, density):
     np.testing.assert_allclose(sounding.clean_pilots, system.grid.measure(sounding.truth), atol=1e-4)
 
 
-@pytest.mark.parametrize(("rows", "columns"), [(3, 8), (4, 16), (4, 5)])
+@pytest.mark.parametrize(("rows", "columns", "row"), [(4, 16, None), (2, 16, None), (3, 8, 12), (4, 8, 12)])
+def test_method_2_with_one_row_each_pairs_neighbouring_columns(rows, columns, row):
+    system = scenario(rows, columns, port_mapping="method2", row=row, snr_db=np.inf)
+    # Port r of resource q is the panel's rows·r + q, and ports 0 and 1 of a resource are a pair.
+    first, partner, other = (system.nr_csi_rs.placements()[port] for port in (0, rows, 1))
+    assert (first[:2], first.cover, partner.cover) == (partner[:2], 0, 1) and other.symbol > first.symbol
+    sounding = sound(generate(system), system, slot=0)
+    np.testing.assert_allclose(sounding.clean_pilots, system.grid.measure(sounding.truth), atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["linear", "lmmse", "sbl", "ul-wiener", "wiener-net"])
+def test_upsamplers_undo_the_pairs_of_one_row_each(name):
+    errors_db = []
+    for mapping in ("method1", "method2"):
+        system = scenario(2, 16, port_mapping=mapping, snr_db=40)
+        sounding, upsampler = (
+            sound(generate(system)[:1], system, 0),
+            make_upsampler(name, system.gnb.panel, system.grid),
+        )
+        # One path at 0.8 µs leaks −28 dB into the partner port.
+        truth = sounding.truth[..., :1] * np.exp(-2j * np.pi * 0.012 * np.arange(624)).astype(np.complex64)
+        band = upsampler.estimate(system.grid.measure(truth), truth[..., ::2], 1e-4, 1e-4)
+        errors_db.append(nmse_db(band, truth))
+    assert errors_db[1] < max(errors_db[0] + 2, -40)
+
+
+@pytest.mark.parametrize(("rows", "columns"), [(3, 8), (6, 4), (4, 5)])
 def test_method_2_refuses_rows_that_do_not_split(rows, columns):
     with pytest.raises(CsiloopError, match="method2"):
         scenario(rows, columns, port_mapping="method2")
