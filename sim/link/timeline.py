@@ -1,6 +1,5 @@
 """When reports are made, which slots they serve and which of those are scored, and how much of a slot carries data."""
 
-import math
 from dataclasses import dataclass
 from typing import Self
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from csiloop.components import CsiloopError
 
+from ..loop.settings import rounded_up
 from ..signals.settings import System
 from .settings import SUBCARRIERS_PER_RB, LinkSettings
 
@@ -61,19 +61,20 @@ class Timeline:
 
         It needs longer behind a chain that `predicts`.
         """
-        period, delay = (_in_snapshots(system, key, link) for key in ("report_period_ms", "report_delay_ms"))
+        period = system.in_snapshots("link.report_period_ms", link.report_period_ms)
+        delay = system.in_snapshots("link.report_delay_ms", link.report_delay_ms)
         slot_ms = system.channel.slot_ms
-        round_trip = _rounded_up(link.round_trip_ms / slot_ms)
+        round_trip = rounded_up(link.round_trip_ms / slot_ms)
         settling = _PREDICTING_REPORTS if predicts else _LEARNING_REPORTS
-        least = max(_rounded_up((round_trip + LEARNING_SLOTS) / period), settling) if adaptive else 0
-        usual = max(least, _rounded_up((round_trip + _SETTLING_SLOTS) / period)) if adaptive else 0
-        warm_up = usual if link.warm_up_ms is None else _rounded_up(link.warm_up_ms / link.report_period_ms)
+        least = max(rounded_up((round_trip + LEARNING_SLOTS) / period), settling) if adaptive else 0
+        usual = max(least, rounded_up((round_trip + _SETTLING_SLOTS) / period)) if adaptive else 0
+        warm_up = usual if link.warm_up_ms is None else rounded_up(link.warm_up_ms / link.report_period_ms)
         if warm_up < least:
             raise CsiloopError(
                 f"link.warm_up_ms must be at least {least * link.report_period_ms:g}, not {link.warm_up_ms:g},"
                 " for the gNB to have learned from enough ACKs and reports"
             )
-        fewest = warm_up + (_rounded_up(_FEWEST_SCORED_SLOTS / period) if adaptive else 1)
+        fewest = warm_up + (rounded_up(_FEWEST_SCORED_SLOTS / period) if adaptive else 1)
         first, width = system.report_snapshots.start, system.carrier.width
         reports = range(first, system.channel.slots - delay - period + 1, period)
         if len(reports) < fewest:
@@ -108,14 +109,3 @@ def _processes(link: LinkSettings, slots_per_snapshot: float, round_trip: int) -
             " channel.slot_ms; leave it out, or shorten channel.slot_ms"
         )
     return min(round(snapshots), round_trip)
-
-
-def _rounded_up(count: float) -> int:
-    return math.ceil(count * (1 - 1e-9))
-
-
-def _in_snapshots(system: System, key: str, link: LinkSettings) -> int:
-    time_ms, slot_ms = getattr(link, key), system.channel.slot_ms
-    if not np.isclose(round(time_ms / slot_ms) * slot_ms, time_ms, atol=0):
-        raise CsiloopError(f"link.{key} = {time_ms:g} is not a multiple of channel.slot_ms = {slot_ms:g}")
-    return round(time_ms / slot_ms)

@@ -48,7 +48,7 @@ class FeedbackSettings(Settings):
 
     def round_trip(self, period_ms: float) -> int:
         """How many reports a UE makes, from a lost one on, before it hears of the loss."""
-        return max(1, math.ceil(self.round_trip_ms / period_ms - 1e-9))
+        return max(1, rounded_up(self.round_trip_ms / period_ms))
 
     def span(self, grid: PilotGrid) -> int:
         """The subcarriers that share a precoder."""
@@ -189,8 +189,22 @@ class LoopSettings(Methods, FeedbackSystem):
         return users * self.beamformed(ports).csi_rs_elements if ports else super().pilot_elements(users)
 
 
-def refuse_port_selection(system: System, predictor: MethodSettings | None) -> None:
-    """Raises an error if ports cannot be formed in this system, or for a UE with this predictor."""
+def rounded_up(count: float) -> int:
+    """A ratio of two times as a whole number, which their rounding errors do not raise."""
+    return math.ceil(count * (1 - 1e-9))
+
+
+def no_uplink(subject: str, system: System) -> CsiloopError:
+    cause = "the channel file has none" if system.channel.file else "srs.enabled is false"
+    if not isinstance(system.channel.model, str):
+        cause = "a Sionna model object gives only the downlink"
+    return CsiloopError(f"{subject} needs the uplink, and {cause}")
+
+
+def refuse_port_selection(system: System, predictor: MethodSettings | None, random_precoder: bool = False) -> None:
+    """Raises an error if ports cannot be formed in this system, or for a UE with this predictor or precoder."""
+    if random_precoder:
+        raise CsiloopError('a UE on beamformed ports has no CQI for link.precoder = "random"')
     if predictor:
         raise CsiloopError("port selection takes no predictor, since the gNB forms new ports for every report")
     if system.csi_rs.comb_period > 1:
@@ -198,7 +212,7 @@ def refuse_port_selection(system: System, predictor: MethodSettings | None) -> N
     if system.file_refusal("channel", upsamples=True):
         raise CsiloopError("port selection needs a channel file with the whole band, to beamform its CSI-RS")
     if not system.grid.uplink:
-        raise CsiloopError("port selection needs the uplink, from which the gNB forms its ports")
+        raise no_uplink("port selection", system)
 
 
 def without_uplink(settings: System) -> System:

@@ -24,9 +24,9 @@ from ..loop.cache import BlockCache
 from ..loop.feedback_loop import FeedbackLoop
 from ..loop.layers import LayerCache, layer_class
 from ..loop.run import LoopRun
-from ..loop.settings import without_uplink
+from ..loop.settings import no_uplink, without_uplink
 from ..loop.subbands import subband_notices
-from ..scenario.expansion import ChainPoint, expand, no_uplink
+from ..scenario.expansion import ChainPoint, expand
 from ..scenario.loading import Scenario
 from ..scenario.metric_names import own_metrics
 from ..scores.accuracy import unpredicted_notices

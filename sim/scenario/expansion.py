@@ -10,7 +10,7 @@ from csiloop.components.core.errors import CsiloopError, unknown_name
 
 from ..core.documents import Document, flatten, validate, with_key
 from ..link.timeline import TooFewSnapshotsError
-from ..loop.settings import KINDS, FeedbackSettings, Methods, refuse_port_selection
+from ..loop.settings import KINDS, FeedbackSettings, Methods, no_uplink, refuse_port_selection
 from ..scores.catalog import DEFAULT_METRICS, metric_named
 from ..scores.downlink import Throughput
 from ..scores.setup import Cell, Setup
@@ -94,13 +94,6 @@ class Misfits:
 def _describe(chain: str, labels: dict[str, Any]) -> str:
     where = ", ".join(f"{key} = {value}" for key, value in labels.items())
     return f"chain {chain!r}" + (f" at {where}" if where else "")
-
-
-def no_uplink(subject: str, setup: Setup) -> CsiloopError:
-    cause = "the channel file has none" if setup.channel.file else "srs.enabled is false"
-    if not isinstance(setup.channel.model, str):
-        cause = "a Sionna model object gives only the downlink"
-    return CsiloopError(f"{subject} needs the uplink, and {cause}")
 
 
 def expand(scenario: ScenarioTables) -> tuple[list[ChainPoint], Misfits]:
@@ -218,11 +211,7 @@ def _check(point: ChainPoint) -> None:
         elif not method.is_users_own:
             raise unknown_name(kind, method.name, CATALOGS[kind])
     if setup.beamformed_ports:
-        if not setup.srs.enabled:
-            raise no_uplink("port selection", setup)
-        if setup.link.precoder == "random":
-            raise CsiloopError('a UE on beamformed ports has no CQI for link.precoder = "random"')
-        refuse_port_selection(setup, setup.predictor)
+        refuse_port_selection(setup, setup.predictor, setup.link.precoder == "random")
     for checkpoint in setup.checkpoints:
         read_checkpoint(checkpoint, with_weights=False)
     if codec := built_in("codec", setup.codec and setup.codec.name):

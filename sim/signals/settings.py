@@ -149,12 +149,12 @@ class System(PilotSettings, Deployment):
     @property
     def srs_lag(self) -> int:
         """The age of the SRS, in snapshots."""
-        return self._snapshots("srs.age_ms", self.srs.age_ms) if self.srs.enabled else 0
+        return self._lag("srs.age_ms", self.srs.age_ms) if self.srs.enabled else 0
 
     @property
     def ssb_lag(self) -> int:
         """The age of the SSB and the virtual pilots, in snapshots."""
-        return self._snapshots("ssb.gap_ms", self.ssb.gap_ms)
+        return self._lag("ssb.gap_ms", self.ssb.gap_ms)
 
     @property
     def report_snapshots(self) -> range:
@@ -174,10 +174,15 @@ class System(PilotSettings, Deployment):
                 " leave it out, or set layout.enabled = false"
             )
 
-    def _snapshots(self, key: str, time_ms: float) -> int:
+    def in_snapshots(self, key: str, time_ms: float) -> int:
+        """The time that this `key` gives, which must be a whole number of snapshots."""
         count = round(time_ms / self.channel.slot_ms)
-        if abs(count * self.channel.slot_ms - time_ms) > 1e-6:
+        if not math.isclose(count * self.channel.slot_ms, time_ms, rel_tol=1e-5):
             raise CsiloopError(f"{key} = {time_ms:g} is not a multiple of channel.slot_ms = {self.channel.slot_ms:g}")
+        return count
+
+    def _lag(self, key: str, time_ms: float) -> int:
+        count = self.in_snapshots(key, time_ms)
         if count >= self.channel.slots:
             raise CsiloopError(f"{key} = {time_ms:g} needs channel.slots of {count + 1}, not {self.channel.slots}")
         return count
