@@ -19,8 +19,8 @@ from ..core.grid import PilotGrid
 
 # An upsampler's work grows with the looks, and more than these add nothing.
 _USUAL_LOOKS, _LOOKS_PER_ANTENNA = 4, 2
-# The components are found on this many of the strongest beams, and the timing on fewer.
-_BEAMS, _TIMING_BEAMS = 16, 8
+# The components are found on this many of the strongest beams, and the timing on fewer pairs of antenna and beam.
+_BEAMS, _TIMING_STREAMS = 16, 8
 # A beam and delay counts if its power exceeds the noise's by this many standard errors.
 _SIGNIFICANCE = 3
 # Two occasions' timings may differ by this much. The search takes steps of a share of a tap.
@@ -77,9 +77,9 @@ class SrsMemory:
         """The real operations that make one user's looks from a full history."""
         _, antennas, ports, tones = uplink.shape
         rows, beams = self.occasions * antennas, min(_BEAMS, ports)
-        pairs = 1.5 * rows * (self.occasions - 1) * min(_TIMING_BEAMS, ports)
+        pairs = 1.5 * self.occasions * (self.occasions - 1) * min(_TIMING_STREAMS, antennas * beams)
         transforms = flops.matmul(rows * ports, ports // self.panel.polarizations, tones)
-        transforms += 3 * rows * beams * flops.fft(2 * tones)
+        transforms += (rows * beams + 2 * self.occasions * _TIMING_STREAMS) * flops.fft(2 * tones)
         components = flops.matmul(rows, 2 * tones * beams, rows) + flops.eigh(rows)
         mixing = flops.matmul(1 + self._look_count(self.occasions, antennas), rows, ports * tones)
         return transforms + flops.matmul(pairs, tones, 1 + len(self._shifts)) + components + mixing
@@ -91,9 +91,9 @@ class SrsMemory:
         """One user's [occasion, antenna, port, srs tone] -> [look, port, srs tone]."""
         count, antennas, ports, tones = occasions.shape
         by_polarization = occasions.reshape(-1, len(self._to_beams), tones)
-        beams = (self._to_beams @ by_polarization).reshape(occasions.shape)
-        beams = beams[:, :, np.argsort(-power(beams).sum(axis=(0, 1, 3)), kind="stable")[:_BEAMS]]
-        clean = np.fft.fft(_weighted_delays(beams[:, :, :_TIMING_BEAMS], noise_var)[0])[..., :tones]
+        beams = _strongest((self._to_beams @ by_polarization).reshape(occasions.shape), _BEAMS)
+        streams = beams.reshape(count, 1, -1, tones)
+        clean = np.fft.fft(_weighted_delays(_strongest(streams, _TIMING_STREAMS), noise_var)[0])[..., :tones]
         ramps = self._timing_ramps(clean)[:, None, None]
 
         cells, total_weight = _weighted_delays(beams * ramps, noise_var)
@@ -139,6 +139,11 @@ class SrsMemory:
         reach = _REACH_S * self.grid.spacing_hz
         steps = math.ceil(reach * np.ptp(self.grid.uplink) / _STEP_TAPS)
         return np.linspace(-reach, reach, 2 * steps + 1)
+
+
+def _strongest(beams: np.ndarray, count: int) -> np.ndarray:
+    """So many of the beams [occasion, antenna, beam, tone]."""
+    return beams[:, :, np.argsort(-power(beams).sum(axis=(0, 1, 3)), kind="stable")[:count]]
 
 
 def _weighted_delays(beams: np.ndarray, noise_var: float) -> tuple[np.ndarray, float]:

@@ -42,7 +42,7 @@ class Lags:
     def starts(self) -> np.ndarray:
         """The first resource block of each piece."""
         last = self.resource_blocks - self.width
-        count = 1 + math.ceil(last / (self.width - self.period))
+        count = 1 + math.ceil(last / (_PIECE_RB - self.period))
         return self.period * np.linspace(0, last // self.period, count).round().astype(int)
 
     def whole_band(self, pieces: np.ndarray) -> np.ndarray:

@@ -53,6 +53,14 @@ def test_the_filter_ignores_scale_and_other_users_and_survives_silence():
     assert not together[2].any()
 
 
+@pytest.mark.parametrize("period", [2, 3, 4, 6, 8])
+def test_the_pieces_of_any_band_cover_it_and_see_the_same_comb(period):
+    for blocks in range(period, 276):
+        lags = Lags(blocks, period)
+        assert not (lags.starts % period).any() and lags.starts[-1] + lags.width == blocks and lags.width < 64
+        np.testing.assert_array_equal(lags.whole_band(lags.starts[:, None] + np.arange(lags.width)), range(blocks))
+
+
 def test_the_filter_removes_noise_and_leaves_its_state_alone():
     rng = np.random.default_rng(1)
     channel = three_paths(rng, 52, [0, 2, 0.4], 0.01, 16)
@@ -110,6 +118,14 @@ def test_a_study_moves_the_comb_with_each_report_as_stepping_does(small, loop_ru
         stepped, state = study.loop.step(Listener(), state)
         np.testing.assert_allclose(in_study.decoded, stepped.decoded, atol=1e-3)
         assert asked == [occasion]
+
+
+def test_chains_share_the_filter_whether_or_not_its_results_fit_in_memory(small, monkeypatch):
+    chains = [{"codec": "type1"}, {"predictor": "ar", "codec": "type1"}, {"upsampler": "lmmse"}]
+    scenario = small(MOVING | {"feedback.lost_share": 0.2}, chain=chains, metrics=["sgcs", "spectral_efficiency"])
+    kept = run(scenario, workers=1)
+    monkeypatch.setattr("csiloop.sim.loop.cache.KEPT_BYTES", 0)
+    np.testing.assert_allclose(run(scenario, workers=1)["value"], kept["value"], rtol=1e-4)
 
 
 def test_every_score_sees_the_joined_pilots_and_the_filters_cost(small, pick, loop_run):
