@@ -91,9 +91,9 @@ def drawn_precoders():
 def reference_chains(path):
     channels = reference_channels(path)
     grid, truth, inputs = reference_sounding(channels)
-    # 444 and 884 bits are a quarter of DualNet's.
+    # 444 and 884 bits are an eighth and a quarter of DualNet's.
     chains = [("entropy-ad", {"bits": bits}, ("ul-wiener", "wiener-net")) for bits in (444, 884, 1000, 2000)]
-    chains += [("dualnet", {"latent_bits": bits}, ("sristanet", "wiener-net")) for bits in (2, 4)]
+    chains += [("dualnet", {}, ("sristanet", "wiener-net"))]
     print("\nNMSE in dB, from every 12th subcarrier at 20 dB and an uplink at 10 dB")
     for name, options, upsamplers in chains:
         codec = make_codec(name, channels.panel, len(grid.downlink), **options)
