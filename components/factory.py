@@ -136,10 +136,7 @@ def _make(
             cls(*system, **options)  # raises if the fault lies with the caller's options, not the checkpoint's
             reasons.append(f"with the options of {source}, {error}")
             continue
-        wanted = layer.fits()
-        mismatches = [
-            f"{key} {stored.fits.get(key)}, not {wanted[key]}" for key in wanted if stored.fits.get(key) != wanted[key]
-        ]
+        mismatches = layer.misfits(stored)
         if not mismatches and load_weights(layer.network, stored.weights, source):
             layer.mark_trained()
             layer.checkpoint = source

@@ -1,5 +1,6 @@
 """What a codec or an upsampler adds in order to be trained and to have checkpoints."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -8,6 +9,7 @@ import keras
 import numpy as np
 
 from .arrays import Array
+from .checkpoint import Checkpoint
 from .errors import CsiloopError
 
 
@@ -47,6 +49,8 @@ class Learned:
 
     # Whether XLA speeds up a training step. On a CPU it slows convolutions down.
     compiles: ClassVar[bool] = False
+    # The keys of `fits` in which the systems of one training may differ. The checkpoint then lists their values.
+    mixed_fits: ClassVar[tuple[str, ...]] = ()
     # The checkpoint that the weights came from. A study reads there which users they were trained on.
     checkpoint: str | Path | None = None
 
@@ -60,6 +64,16 @@ class Learned:
     def fits(self) -> dict[str, Any]:
         """What the weights are tied to, as JSON values. A checkpoint serves the layers whose answer equals its own."""
         return {}
+
+    def misfits(self, checkpoint: Checkpoint) -> list[str]:
+        """How this layer differs from those that the checkpoint was trained for. It is served if there is nothing."""
+        differences = []
+        for key, wanted in self.fits().items():
+            stored = checkpoint.fits.get(key)
+            served = stored if key in self.mixed_fits and isinstance(stored, list) else [stored]
+            if wanted not in served:
+                differences.append(f"{key} {' or '.join(map(str, served))}, not {wanted}")
+        return differences
 
     def training_inputs(self, example: Example, rng: np.random.Generator) -> dict[str, np.ndarray]:
         """Prepares a batch for `training_loss`, in NumPy. Each array has the batch first and a fixed shape."""
@@ -79,3 +93,12 @@ class Learned:
             return
         if not trained:
             raise CsiloopError(f"{type(self).__name__} is untrained; give it a checkpoint from `csiloop train`")
+
+
+def shared_fits(layers: Sequence[Learned]) -> dict[str, Any]:
+    """What the checkpoint of a network that these layers share records as its `fits`."""
+    fits = layers[0].fits()
+    for key in layers[0].mixed_fits:
+        if len(values := sorted({layer.fits()[key] for layer in layers})) > 1:
+            fits[key] = values
+    return fits

@@ -1,7 +1,9 @@
 """DualNet-MP (Liu, Zhang and Ding), as the anti-aliasing paper uses it in section VI-D."""
 
 import itertools
+import logging
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import keras
@@ -9,6 +11,7 @@ import numpy as np
 from keras import ops
 
 from ..core.arrays import Array, adjoint, like, namespace, power, rms, scaled, to_numpy
+from ..core.checkpoint import Checkpoint
 from ..core.errors import CsiloopError
 from ..core.geometry import Panel
 from ..core.learned import Example
@@ -20,12 +23,13 @@ from .factored_dense import FactoredDense
 from .quantizers import split_gain, straight_through
 
 PILOT_STEP = 12
+DEFAULT_LATENT_BITS = 4
 
 
 class DualNetwork(keras.layers.Layer):
     """DualNet's layers, on complex beam-delay images [batch, beam, tap]. Each stack is residual, and starts at zero."""
 
-    def __init__(self, dense: FactoredDense, widths: tuple[int, ...]) -> None:
+    def __init__(self, dense: FactoredDense, widths: tuple[int, ...], error_shape: tuple[int, ...]) -> None:
         super().__init__()
         hidden = [(7, 7, width) for width in widths]
         self.dense = dense
@@ -33,7 +37,7 @@ class DualNetwork(keras.layers.Layer):
         self.decoder = residual_stack(2, [*hidden, (7, 7, 2)], "tanh", pace=0.5)
         self.magnitude = residual_stack(2, [*hidden, (7, 7, 1)], "leaky_relu", pace=0.5)
         self.refiner = residual_stack(2, [*hidden, (7, 7, 2)], "leaky_relu", pace=0.5)
-        self.mean_error = self.add_weight(shape=(), initializer="zeros", trainable=False)
+        self.mean_error = self.add_weight(shape=error_shape, initializer="zeros", trainable=False)
         self.built = True
 
     def compress(self, image: Array, training: bool = False) -> tuple[Array, Array]:
@@ -59,7 +63,8 @@ class DualNet(Autoencoder, ChannelCodec):
 
     It sends 1/`compression` of the real numbers, in `latent_bits` each. `comb_pilots` of the pilots lie 12 subcarriers
     apart, and the rest are virtual pilots. `full_dense` gives the paper's dense layers, which have 6.2 million
-    weights for 32 ports and 55 pilots.
+    weights for 32 ports and 55 pilots. A training mixes the widths `trained_bits`, and its checkpoint serves each of
+    them as `latent_bits`. Left out, it trains for `latent_bits` alone.
     """
 
     needs_uplink = True
@@ -71,31 +76,46 @@ class DualNet(Autoencoder, ChannelCodec):
         frequencies: int,
         rx_antennas: int = 1,
         compression: float = 4,
-        latent_bits: int = 4,
+        latent_bits: int = DEFAULT_LATENT_BITS,
         comb_pilots: int | None = None,
         widths: tuple[int, ...] = (16, 8, 4),
         full_dense: bool = False,
+        trained_bits: tuple[int, ...] = (),
     ) -> None:
         super().__init__(panel, frequencies, rx_antennas)
-        if not compression >= 1 or latent_bits not in range(1, 13):
-            raise CsiloopError(
-                f"compression is at least 1 and latent_bits 1 to 12, not {compression} and {latent_bits}"
-            )
+        self._served_bits = sorted({int(bits) for bits in trained_bits or [latent_bits]})
+        if latent_bits not in self._served_bits:
+            raise CsiloopError(f"latent_bits is one of the trained_bits {self._served_bits}, not {latent_bits}")
         self.compression, self.latent_bits, self.comb_pilots = compression, int(latent_bits), comb_pilots
-        self.widths, self.full_dense = widths, full_dense
+        self.widths, self.full_dense, self.trained_bits = widths, full_dense, trained_bits
         self.latents = max(1, round(panel.ports * frequencies / compression))
         self.total_latent_bits = 2 * self.latents * self.latent_bits
-        # Within 1 % of the best range for a uniform quantiser of a unit Gaussian.
-        self._range = 1.33 + 0.335 * self.latent_bits
+        self._range = _quantizer_range(self.latent_bits)
         self._beams = panel.beam_matrix()[beam_order(panel)]
         self._on_comb = int(np.clip(comb_pilots or frequencies, 1, frequencies))
         self._tones = _pilot_tones(frequencies, self._on_comb)
         self._to_taps = _tap_matrix(self._tones % PILOT_STEP == 0)
-        self.adopt(DualNetwork(FactoredDense(panel.ports, frequencies, self.latents, full_dense), widths))
+        dense = FactoredDense(panel.ports, frequencies, self.latents, full_dense)
+        self.adopt(DualNetwork(dense, widths, error_shape=(len(self._served_bits),) if trained_bits else ()))
 
     def fits(self) -> dict[str, Any]:
         sizes = {"compression": self.compression, "virtual_pilots": self.frequencies - self._on_comb}
-        return {"panel": str(self.panel), "pilots": self.frequencies} | sizes
+        return {"panel": str(self.panel), "pilots": self.frequencies, "latent_bits": list(self._served_bits)} | sizes
+
+    def misfits(self, checkpoint: Checkpoint) -> list[str]:
+        """A checkpoint that lists no widths serves any, with a warning at those that it was not trained for."""
+        if "latent_bits" in checkpoint.fits:
+            return super().misfits(checkpoint)
+        differences = super().misfits(replace(checkpoint, fits=checkpoint.fits | {"latent_bits": [*self._served_bits]}))
+        trained_for = checkpoint.options.get("latent_bits", DEFAULT_LATENT_BITS)
+        if not differences and trained_for != self.latent_bits:
+            logging.getLogger("csiloop").warning(
+                "This dualnet checkpoint was trained for latent_bits %d, so its score at %d may understate DualNet; "
+                "train one with: csiloop train dualnet --scenario SCENARIO",
+                trained_for,
+                self.latent_bits,
+            )
+        return differences
 
     def latent_widths(self) -> np.ndarray:
         return np.full(2 * self.latents, self.latent_bits)
@@ -123,7 +143,8 @@ class DualNet(Autoencoder, ChannelCodec):
         return super().from_bits(bits, uplink)
 
     def distortion(self, bits: np.ndarray, state: None = None) -> np.ndarray:
-        return self.mean_sent_power(bits) * to_numpy(self.network.mean_error) * np.float32(2 / self.compression)
+        mean_error = to_numpy(self.network.mean_error).ravel()[self._served_bits.index(self.latent_bits)]
+        return self.mean_sent_power(bits) * mean_error * np.float32(2 / self.compression)
 
     def training_inputs(self, example: Example, rng: np.random.Generator) -> dict[str, np.ndarray]:
         assert example.uplink is not None
@@ -131,23 +152,31 @@ class DualNet(Autoencoder, ChannelCodec):
             self._image(x[:, 0] * (1 / rms(example.source[:, 0]))) for x in (example.source, example.target)
         )
         uplink = self._uplink_level(example.uplink[:, 0])
-        return {"source": to_planes(source), "target": to_planes(target), "uplink": uplink}
+        bits = rng.choice(self._served_bits, len(source)).astype(np.float32)
+        return {"source": to_planes(source), "target": to_planes(target), "uplink": uplink, "latent_bits": bits}
 
     def start_from(self, inputs: dict[str, np.ndarray]) -> None:
         self.network.dense.start_from(from_planes(inputs["target"]))
 
     def training_loss(self, inputs: dict[str, Array], training: bool) -> Array:
-        latent, gain = self.network.compress(from_planes(inputs["source"]), training)
-        latent = straight_through(latent / self._range, self.latent_bits) * self._range
-        estimate = self.network.expand(latent, inputs["uplink"], training) * ops.expand_dims(gain, 3)
-        return 2 * ops.mean(ops.square(estimate - inputs["target"]), axis=(1, 2, 3))
+        # Weight each report by the square of its width, so that the large errors of 1 bit do not drown out the rest.
+        weight = ops.square(inputs["latent_bits"]) / float(np.mean(np.square(self._served_bits)))
+        return weight * self._error(inputs, ops.reshape(inputs["latent_bits"], (-1, 1, 1)), training)
 
     def finish_training(self, examples: Iterator[Example]) -> None:
-        """Measures the mean error, from which `distortion` estimates that of each report."""
-        batches = (
-            self.training_inputs(example, np.random.default_rng(0)) for example in itertools.islice(examples, 16)
-        )
-        self.network.mean_error.assign(np.mean([to_numpy(self.training_loss(inputs, False)) for inputs in batches]))
+        """Measures the mean error at each width, from which `distortion` estimates that of each report."""
+        errors = []
+        for example in itertools.islice(examples, 16):
+            inputs = self.training_inputs(example, np.random.default_rng(0))
+            errors.append([to_numpy(self._error(inputs, bits, False)).mean() for bits in self._served_bits])
+        self.network.mean_error.assign(np.mean(errors, axis=0).reshape(self.network.mean_error.shape))
+
+    def _error(self, inputs: dict[str, Array], bits: Array, training: bool) -> Array:
+        """Each sample's NMSE, as a ratio, with latents of so many `bits`: one number, or [batch, 1, 1]."""
+        latent, gain = self.network.compress(from_planes(inputs["source"]), training)
+        latent = straight_through(latent / _quantizer_range(bits), bits) * _quantizer_range(bits)
+        estimate = self.network.expand(latent, inputs["uplink"], training) * ops.expand_dims(gain, 3)
+        return 2 * ops.mean(ops.square(estimate - inputs["target"]), axis=(1, 2, 3))
 
     def _sounded_antennas(self, uplink: Array, batch: int | None) -> int:
         """Checks the uplink's shape, and returns how many UE antennas it holds: one or all."""
@@ -169,6 +198,11 @@ class DualNet(Autoencoder, ChannelCodec):
         beams = xp.take(beams, np.minimum(combs, tones - 1).ravel(), axis=2)
         taps = xp.reshape(beams, (-1, self.frequencies)) @ like(self._to_taps, uplink)
         return level(xp.mean(xp.reshape(power(taps), (-1, self.panel.ports, *combs.shape)), axis=2))[..., None]
+
+
+def _quantizer_range(bits: Array) -> Array:
+    """Within 1 % of the best range for a uniform quantiser of a unit Gaussian."""
+    return 1.33 + 0.335 * bits
 
 
 def _pilot_tones(pilots: int, on_comb: int) -> np.ndarray:

@@ -12,13 +12,10 @@ from ..core.learned import Example
 from ..core.tiles import TILE, ConvStack, from_planes, from_tiles, real_form, times, to_planes, to_tiles
 from .base import Observation
 from .delay_window import TAP_GAIN, DelayWindow
+from .least_squares import Reweighting, least_squares, short_delay_weights
 from .tiled_network import TiledUpsampler, mean_squared_error, observe, take_rows, tile_rows
 
 SYMMETRY_WEIGHT = 0.01
-# The least-squares start weighs delays by exp(−τ / this), since a comb alone cannot tell aliases apart.
-START_DECAY_S = 1.2e-6
-# The least squares' ridge, relative to the channel's power. Without it, adjacent virtual pilots would amplify noise.
-RIDGE = 0.003
 
 
 class Phase(keras.layers.Layer):
@@ -64,7 +61,9 @@ class Phases(keras.layers.Layer):
 class ISTANet(TiledUpsampler):
     """Alternates a step towards the pilots with a learned shrinkage of the beam-delay picture. Takes any pilots.
 
-    The defaults are the paper's size, 195,860 parameters.
+    The defaults are the paper's size, 195,860 parameters. The least-squares start is fitted `reweightings` more times,
+    each weighted by the delay profile of the last. Virtual pilots gain little without that, and most with an
+    `oversampling` of 2, at which a path between two taps is sparse too.
     """
 
     phase_class = Phase
@@ -77,15 +76,17 @@ class ISTANet(TiledUpsampler):
         width: int = 32,
         window_us: float = 21.0,
         oversampling: float = 1.25,
+        reweightings: int = 0,
     ) -> None:
         super().__init__(panel, grid)
         self.phases, self.width, self.window_us, self.oversampling = phases, width, window_us, oversampling
         self.window = DelayWindow(panel, grid, window_us, oversampling)
+        self.reweightings = reweightings
+        self._reweight = Reweighting(self.window, reweightings) if reweightings else None
         to_pilots, taps = self.window.to_pilots, self.window.taps
-        decay = np.exp(np.where(taps < 0, taps, -taps / (START_DECAY_S * grid.spacing_hz * grid.subcarriers)))
-        step = _least_squares(to_pilots, np.ones(len(taps)))
+        step = least_squares(to_pilots, np.ones(len(taps)))
         self._to_pilots = real_form(to_pilots)
-        self._start = real_form(_least_squares(to_pilots, decay))
+        self._start = real_form(least_squares(to_pilots, short_delay_weights(taps, grid)))
         # A step of 1 restores a lone path in full, whatever the pilots, so that one network serves them all.
         self._step = real_form(step * len(taps) / (oversampling * np.sum(step.T * to_pilots).real))
         self.adopt(Phases([self.phase_class(width) for _ in range(phases)]))
@@ -111,7 +112,13 @@ class ISTANet(TiledUpsampler):
         return inputs["weight"] * (error + SYMMETRY_WEIGHT * asymmetry)
 
     def _inputs(self, observation: Observation) -> dict[str, Array]:
-        return {"pilots": self.window.measured(observation.pilots)}
+        """The pilots and the least-squares start, both in the rows of `to_rows`."""
+        pilots = self.window.measured(observation.pilots)
+        if self._reweight is None:
+            start = times(pilots, self._start)
+        else:
+            pilots, start = map(to_planes, self._reweight(from_planes(pilots)))
+        return {"pilots": pilots, "start": start}
 
     def _unfold(self, inputs: dict[str, Array], training: bool) -> tuple[Array, Array]:
         """The last phase's picture, and in training each sample's symmetry loss (equation 12)."""
@@ -119,7 +126,7 @@ class ISTANet(TiledUpsampler):
         beams = pilots.shape[1]
         uplink = to_tiles(ops.convert_to_tensor(inputs["uplink"])) if self.needs_uplink else None
         to_pilots, step = ops.convert_to_tensor(self._to_pilots), ops.convert_to_tensor(self._step)
-        picture, asymmetry = window.from_rows(times(pilots, self._start)), 0.0
+        picture, asymmetry = window.from_rows(ops.convert_to_tensor(inputs["start"])), 0.0
         for phase in self.network.phases:
             missing = pilots - times(window.to_rows(picture), to_pilots)
             picture = picture + window.from_rows(times(phase.step * missing, step))
@@ -131,13 +138,6 @@ class ISTANet(TiledUpsampler):
         if training:
             asymmetry = ops.sum(ops.reshape(asymmetry, (-1, -(-beams // TILE))), axis=1) / (beams * TAP_GAIN**2)
         return picture, asymmetry
-
-
-def _least_squares(to_pilots: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """The matrix [pilot, delay] that gives the smallest picture that fits the pilots: equation 13, with `weights`."""
-    weighted = adjoint(to_pilots) * weights
-    gram = weighted @ to_pilots
-    return np.linalg.solve(gram + RIDGE * gram[0, 0].real * np.eye(len(gram)), weighted)
 
 
 def _draw_tile(beam_power: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:

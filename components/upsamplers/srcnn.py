@@ -21,6 +21,8 @@ class SRCNN(TiledUpsampler):
     The defaults are the paper's size, 63,266 parameters.
     """
 
+    mixed_fits = ()
+
     def __init__(self, panel: Panel, grid: PilotGrid, widths: tuple[int, int] = (64, 32)) -> None:
         super().__init__(panel, grid)
         self.widths = widths

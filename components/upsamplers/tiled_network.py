@@ -1,6 +1,6 @@
 """The base of the anti-aliasing paper's four networks, which work on tiles of eight antennas or beams."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from keras import ops
@@ -17,6 +17,7 @@ class TiledUpsampler(Learned, Upsampler):
     needs_noise_var = False
     takes_tensors = True
     fewest_pilots = 4
+    mixed_fits: ClassVar[tuple[str, ...]] = ("pilot_spacing_khz",)
 
     def fits(self) -> dict[str, Any]:
         return {"pilot_spacing_khz": round(self.grid.pilot_step * self.grid.spacing_hz / 1e3)}

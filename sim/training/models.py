@@ -73,10 +73,11 @@ def _part(kind: str, methods: list[MethodSettings], recipe: Recipe) -> TrainedPa
     if not first.network.trainable_weights:
         raise CsiloopError(f"{name}'s network has no trainable weights; build it before `adopt`")
     for number, layer in enumerate(layers[1:], 2):
-        if layer.fits() != first.fits() or _shapes(layer.network.weights) != _shapes(first.network.weights):
+        tied_alike = _ties(layer) == _ties(first)
+        if not tied_alike or _shapes(layer.network.weights) != _shapes(first.network.weights):
             raise CsiloopError(
                 f"one {name} network cannot serve both system 1 and system {number}: "
-                + (f"{first.fits()} and {layer.fits()}" if layer.fits() != first.fits() else "their sizes differ")
+                + ("their sizes differ" if tied_alike else f"{first.fits()} and {layer.fits()}")
             )
         layer.adopt(first.network)
     if start is not None:
@@ -118,6 +119,11 @@ def _loop(system: TrainingSystem, codec: Codec, upsampler: Upsampler | None = No
         name = method_name(type(codec) if system.codec is None else system.codec.name)
         raise CsiloopError(f"{name} reports precoders, which have no phase across subbands to upsample")
     return FeedbackLoop.around(system, codec, upsampler)
+
+
+def _ties(layer: Learned) -> dict[str, Any]:
+    """What all the systems of one training must have in common."""
+    return {key: value for key, value in layer.fits().items() if key not in layer.mixed_fits}
 
 
 def _shapes(weights: list[Any]) -> list[tuple[int, ...]]:

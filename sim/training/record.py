@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 
 from csiloop.components import metrics
 from csiloop.components.core.checkpoint import Checkpoint, read_checkpoint
+from csiloop.components.core.learned import shared_fits
 from csiloop.components.factory import method_name
 
 from .batches import Batches
@@ -65,7 +66,7 @@ def _checkpoint(trainer: Trainer, part: TrainedPart, systems: list[dict[str, Any
         "versions": {package: version(package) for package in ("csiloop", "keras", "numpy")},
         "recipe": recipe.document(),
     }
-    return Checkpoint(method_name(part.method), part.options, part.layers[0].fits(), training, network.get_weights())
+    return Checkpoint(method_name(part.method), part.options, shared_fits(part.layers), training, network.get_weights())
 
 
 def _describe(batches: Batches) -> dict[str, Any]:

@@ -3,6 +3,7 @@ import pytest
 
 from csiloop.components import CsiloopError, Example, Panel, make_codec
 from csiloop.components.core.arrays import power, to_numpy
+from csiloop.components.core.checkpoint import Checkpoint
 from csiloop.components.factory import NoCheckpointError
 from csiloop.components.feedback.dualnet import DualNet, _pilot_tones
 from csiloop.components.feedback.factored_dense import FactoredDense
@@ -78,3 +79,49 @@ def test_the_dense_pair_starts_lossless_on_pictures_from_a_small_subspace():
 def test_another_band_is_refused_with_the_training_command():
     with pytest.raises(NoCheckpointError, match="csiloop train dualnet"):
         make_codec("dualnet", Panel(4, 8), 52)
+
+
+def gaussian_example(users):
+    report, silent = complex_normal(np.random.default_rng(0), (users, 1, 8, 12)), np.zeros(users, np.float32)
+    return Example(report, report, report, silent, silent)
+
+
+def stored(codec, options, file):
+    with open(file, "wb") as stream:
+        Checkpoint("dualnet", options, codec.fits(), {}, codec.network.get_weights()).write(stream)
+    return file
+
+
+def test_a_training_over_several_widths_sees_the_error_of_each(tmp_path):
+    options = {"compression": 1, "widths": (2,), "trained_bits": (4, 1, 2)}
+    codec, example = DualNet(Panel(2, 4), 12, **options), gaussian_example(120)
+    inputs = codec.training_inputs(example, np.random.default_rng(0))
+    loss = to_numpy(codec.training_loss(inputs, True))
+    codec.finish_training(iter([example]))
+    file = stored(codec, options, tmp_path / "mixed.npz")
+    # Max (1960): what the best uniform quantisers of a Gaussian leave.
+    for bits, error in ((1, 0.3634), (2, 0.1188), (4, 0.01154)):
+        assert loss[inputs["latent_bits"] == bits].mean() == pytest.approx(error * bits**2 / 7, rel=0.1)
+        served = make_codec("dualnet", Panel(2, 4), 12, checkpoint=file, latent_bits=bits)
+        assert served.distortion(served.encode(example.source)).mean() == pytest.approx(error, rel=0.1)
+    with pytest.raises(NoCheckpointError, match=r"trained_bits \[1, 2, 4\], not 3"):
+        make_codec("dualnet", Panel(2, 4), 12, checkpoint=file, latent_bits=3)
+
+
+def test_a_checkpoint_of_one_width_refuses_another(tmp_path):
+    options = {"widths": (2,), "latent_bits": 2}
+    file = stored(DualNet(Panel(2, 4), 12, **options), options, tmp_path / "two.npz")
+    assert make_codec("dualnet", Panel(2, 4), 12, checkpoint=file).latent_bits == 2
+    for change in ({"latent_bits": 4}, {"latent_bits": 4, "trained_bits": (2, 4)}):
+        with pytest.raises(NoCheckpointError, match="trained for latent_bits"):
+            make_codec("dualnet", Panel(2, 4), 12, checkpoint=file, **change)
+
+
+@pytest.mark.parametrize(("bits", "warns"), [(4, False), (2, True)])
+def test_a_checkpoint_that_lists_no_widths_warns_at_an_untrained_one(bits, warns, tmp_path, monkeypatch, caplog):
+    codec = DualNet(Panel(2, 4), 12, widths=(2,))
+    fits = {key: value for key, value in codec.fits().items() if key != "latent_bits"}
+    monkeypatch.setattr(codec, "fits", lambda: fits)
+    file = stored(codec, {"widths": (2,)}, tmp_path / "unlisted.npz")
+    assert make_codec("dualnet", Panel(2, 4), 12, checkpoint=file, latent_bits=bits).latent_bits == bits
+    assert ("trained for latent_bits 4" in caplog.text) == warns

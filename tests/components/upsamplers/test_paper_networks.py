@@ -2,15 +2,19 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from keras import ops
 
 from csiloop.components import CsiloopError, Example, Panel, PilotGrid, make_upsampler
-from csiloop.components.core.arrays import to_numpy
+from csiloop.components.core.arrays import power, to_numpy
+from csiloop.components.core.checkpoint import read_checkpoint
 from csiloop.components.core.tiles import from_planes, to_planes
 from csiloop.components.factory import NoCheckpointError, method_class
 from csiloop.components.metrics import nmse_db
 from csiloop.components.upsamplers.base import normalize
-from csiloop.components.upsamplers.delay_window import DelayWindow
+from csiloop.components.upsamplers.delay_window import TAP_GAIN, DelayWindow
 from csiloop.components.upsamplers.istanet import Phase
+from csiloop.components.upsamplers.least_squares import Reweighting, least_squares, short_delay_weights
+from csiloop.sim import train
 from csiloop.sim.core.seeding import complex_normal
 
 PANEL = Panel(2, 8)
@@ -93,6 +97,43 @@ def test_istanet_recovers_a_path_unless_it_is_aliased():
     assert error_db(istanet, *links([3.3, 80.4], [0, 4])) == pytest.approx(0, abs=0.5)
 
 
+@pytest.mark.parametrize("convert", [np.asarray, ops.convert_to_tensor], ids=["arrays", "tensors"])
+def test_a_reweighting_is_the_least_squares_fit_with_each_users_own_profile(convert):
+    window = DelayWindow(PANEL, VIRTUAL, window_us=10, oversampling=1)
+    taps, inside = np.arange(-330, 330), 330 + window.taps.astype(int)
+    to_pilots = np.exp(-2j * np.pi * np.outer(taps, np.array(VIRTUAL.downlink) / 660 - 0.5)) / TAP_GAIN
+    pilots = complex_normal(np.random.default_rng(0), (2, 3, VIRTUAL.pilots))
+    kept, pictures = map(to_numpy, Reweighting(window, rounds=1)(convert(pilots)))
+    decay = short_delay_weights(taps, VIRTUAL)
+    for user, own in enumerate(pilots):
+        first = own @ least_squares(to_pilots, decay / decay.sum() + 0.1 / 660)
+        second = own @ least_squares(to_pilots, power(first).sum(axis=0) ** 0.75)
+        np.testing.assert_allclose(pictures[user], second[:, inside], atol=0.01)
+        second[:, inside] = 0
+        np.testing.assert_allclose(kept[user], own - second @ to_pilots, atol=0.01)
+
+
+def test_with_reweighting_virtual_pilots_put_an_aliased_path_back():
+    channels = links([3.3, 80.4], [0, 4])
+    options = SMALL["istanet"] | {"oversampling": 2}
+    plain, reweighted = (untrained("istanet", VIRTUAL, reweightings=rounds, **options) for rounds in (0, 6))
+    assert error_db(reweighted, *channels) < -20 < -5 < error_db(plain, *channels)
+
+
+@pytest.mark.parametrize("tap", [-14.6, 104.4, 140.4])
+def test_with_reweighting_a_path_outside_the_window_costs_only_its_own_power(tap):
+    istanet = untrained("istanet", VIRTUAL, **SMALL["istanet"], window_us=10, oversampling=2, reweightings=6)
+    # One of four equal paths is lost.
+    assert error_db(istanet, *links([3.3, 12.7, 20.1, tap], [0, 2, 3, 4])) == pytest.approx(-6, abs=1)
+
+
+def test_reweighting_serves_an_nr_grid_and_a_silent_user():
+    downlink, uplink = links([3.3, 25.4], [0, 4])
+    istanet = make_upsampler("istanet", PANEL, NR, reweightings=5)
+    assert error_db(istanet, downlink, uplink) < -20
+    assert not istanet.estimate(0 * NR.measure(downlink)).any()
+
+
 def test_srcnn_beats_linear_interpolation_on_unaliased_paths():
     channels = links([3.3, 14.6], [0, 4])
     srcnn, linear = (error_db(make_upsampler(name, PANEL, GRID), *channels) for name in ("srcnn", "linear"))
@@ -114,6 +155,8 @@ def test_the_passband_opens_on_a_path_and_closes_on_its_aliases(name):
         ("srcsinet", VIRTUAL, {}, "evenly spaced"),
         ("istanet", GRID, {"width": 5}, "even number"),
         ("istanet", GRID, {"phases": 0}, "phases as a whole number from 1"),
+        ("istanet", GRID, {"reweightings": -1}, "reweightings"),
+        ("istanet", GRID, {"reweightings": 1, "oversampling": 1.11}, "to be whole"),
         ("istanet", GRID, {"oversampling": 0.5}, "oversampling"),
         ("srcsinet", GRID, {"window_us": 0}, "window_us"),
         ("srcnn", GRID, {"widths": (4, 0)}, "widths as a list of 2"),
@@ -127,3 +170,32 @@ def test_impossible_sizes_are_refused(name, grid, options, cause):
 def test_a_checkpoint_refuses_pilots_that_it_never_saw():
     with pytest.raises(NoCheckpointError, match="csiloop train srcnn"):
         make_upsampler("srcnn", PANEL, replace(GRID, downlink=range(0, 660, 24)))
+
+
+def two_densities(method):
+    return {
+        "method": method,
+        "options": SMALL[method],
+        "steps": 2,
+        "batch": 2,
+        "validations": 1,
+        "validation_users": 2,
+        "channel": {"model": "random-paths", "users": 4},
+        "carrier": {"resource_blocks": 8},
+        "gnb": {"rows": 1, "columns": 2},
+        "system": [{"csi_rs": {"density": 1}}, {"csi_rs": {"density": 0.5}}],
+    }
+
+
+def test_one_checkpoint_serves_the_densities_of_its_training_and_no_others(tmp_path):
+    file = train(two_densities("istanet"), out=tmp_path, show_progress=False)
+    assert read_checkpoint(file).fits == {"pilot_spacing_khz": [180, 360]}
+    for step in (12, 24):
+        assert make_upsampler("istanet", PANEL, replace(GRID, downlink=range(0, 660, step)), file).checkpoint == file
+    with pytest.raises(NoCheckpointError, match="pilot_spacing_khz 180 or 360, not 540"):
+        make_upsampler("istanet", PANEL, replace(GRID, downlink=range(0, 660, 36)), file)
+
+
+def test_srcnn_needs_a_checkpoint_for_each_density(tmp_path):
+    with pytest.raises(CsiloopError, match="cannot serve both system 1 and system 2"):
+        train(two_densities("srcnn"), out=tmp_path, show_progress=False)
