@@ -1,4 +1,4 @@
-"""The anti-aliasing paper's two claims, without noise, on the users of the `upsamplers` study or on a file's.
+"""The anti-aliasing paper's claims, without noise, on the users of the `upsamplers` study or on a file's.
 
 python tests/benchmarks/paper_claims.py [CHANNELS.npz]
 """
@@ -14,6 +14,11 @@ from csiloop.sim.channels.base import CLASS_NAMES
 from csiloop.sim.core.runtime import load_keras
 
 THRESHOLDS = (0.5, 0.7, 1, 1.2, 1.5, 2, 3)
+BASELINES = {
+    "ul-masking": ("linear", "sbl"),
+    "srcsinet": ("ul-masking", "istanet", "sbl"),
+    "sristanet": ("istanet", "sbl"),
+}
 
 
 def main(path=None):
@@ -30,8 +35,9 @@ def main(path=None):
     best = min(masking, key=lambda threshold: masking[threshold][0])
     rows = {f"ul-masking, R = {best}": masking[best]}
     rows |= {name: scores(name) for name in ("linear", "lmmse", "sbl", "srcnn", "istanet", "srcsinet", "sristanet")}
-    rows["srcsinet's gain over ul-masking"] = masking[best] - rows["srcsinet"]
-    rows["sristanet's gain over istanet"] = rows["istanet"] - rows["sristanet"]
+    known = rows | {"ul-masking": masking[best]}
+    for name, baselines in BASELINES.items():
+        rows |= {f"{name}'s gain over {baseline}": known[baseline] - known[name] for baseline in baselines}
     print(f"{'NMSE, dB':32}" + "".join(f"{group:>8}" for group in ("all", *CLASS_NAMES)))
     for name, values in rows.items():
         print(f"{name:32}" + "".join(f"{value:8.1f}" for value in values))
