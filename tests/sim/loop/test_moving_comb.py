@@ -5,6 +5,7 @@ from csiloop.components import CsiloopError, Panel
 from csiloop.components.metrics import nmse_db
 from csiloop.sim import generate, run
 from csiloop.sim.loop.messages import LoopState
+from csiloop.sim.loop.moving_comb.alignment import likeliest_turns, ramps
 from csiloop.sim.loop.moving_comb.comb_filter import CombFilter
 from csiloop.sim.loop.moving_comb.window import Lags
 from csiloop.sim.signals.csi_rs import comb_blocks
@@ -43,6 +44,18 @@ def test_paths_past_the_alias_limit_are_recovered_in_the_newest_phase_and_timing
     alias_limit_us = 1e6 / BLOCK_HZ / period
     channel = three_paths(np.random.default_rng(period), blocks, [0, 1.13 * alias_limit_us, 0.4], doppler, 24)
     assert nmse_db(joined(channel, period), channel[-1]) < -20
+
+
+def test_alignment_finds_the_newest_turn_and_mends_the_earlier_ones():
+    rng = np.random.default_rng(0)
+    ages, positions = np.repeat(np.arange(4), 12), np.tile(np.linspace(-0.5, 0.5, 12), 4)[None]
+    true = rng.uniform(-2, 2, (2, 4))
+    # Under a prior of one flat path, all that is not constant is unlikely.
+    seen = ramps(true, ages, positions)
+    misfit = 1e3 * (np.eye(48) - 1 / 48) * seen.conj()[..., None] * seen[:, None]
+    start = true + rng.uniform(-0.3, 0.3, true.shape) + [[2, 0, 0, 0], [-1.5, 0, 0, 0]]
+    error = likeliest_turns(misfit, start, ages, positions, most_slope=2.4) - true
+    assert abs(np.exp(1j * (error - error[:, :1])) - 1).max() < 0.03
 
 
 def test_the_filter_ignores_scale_and_other_users_and_survives_silence():
