@@ -9,6 +9,7 @@ array of one axis, and no index is checked.
 import math
 import operator
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 from llvmlite import ir
@@ -277,19 +278,20 @@ def gather(_: Any, row: Any, places: Any, start: Any) -> Any:
 
 @intrinsic(prefer_literal=True)
 def whole_product(_: Any, row: Any, matrix: Any, inputs: Any, outputs: Any) -> Any:
-    """An int16 `row` times an int16 matrix, as a tuple of vectors. The sums must stay within 2²⁴.
+    """An int16 `row` times an int16 matrix, as a tuple of vectors. Any sum of terms must stay within 2²⁴.
 
     `matrix` is flattened from [input / 2, output, 2], since processors multiply such pairs in one instruction. The
     numbers of `inputs` and `outputs` are constants.
     """
     pairs, blocks = inputs.literal_value // 2, outputs.literal_value // WIDTH
-    result = types.UniTuple(_REALS, blocks)
+    result, shares = types.UniTuple(_REALS, blocks), max(8 // blocks, 1)
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
         shorts, index = ir.VectorType(ir.IntType(16), 2 * WIDTH), context.get_value_type(types.intp)
 
         wide = ir.VectorType(_WORD, 2 * WIDTH)
-        sums = [_WORDS(None)] * blocks
+        # Eight sums at a time keep the processor from waiting for any one of them.
+        sums = [_WORDS(None)] * (shares * blocks)
         for pair in range(pairs):
             word = builder.load(_address(context, builder, row, values[0], index(2 * pair), _WORD), align=2)
             given = builder.sext(builder.bitcast(_repeated(builder, word), shorts), wide)
@@ -298,8 +300,10 @@ def whole_product(_: Any, row: Any, matrix: Any, inputs: Any, outputs: Any) -> A
                 weights = builder.load(_address(context, builder, matrix, values[1], at, shorts), align=2)
                 terms = builder.mul(given, builder.sext(weights, wide))
                 halves = (_shuffled(builder, terms, terms, range(half, 2 * WIDTH, 2)) for half in (0, 1))
-                sums[block] = builder.add(sums[block], builder.add(*halves))
-        return context.make_tuple(builder, result, [builder.sitofp(total, _FLOATS) for total in sums])
+                own = pair % shares * blocks + block
+                sums[own] = builder.add(sums[own], builder.add(*halves))
+        sums = [builder.sitofp(total, _FLOATS) for total in sums]
+        return context.make_tuple(builder, result, [reduce(builder.fadd, sums[b::blocks]) for b in range(blocks)])
 
     return result(row, matrix, inputs, outputs), generate
 

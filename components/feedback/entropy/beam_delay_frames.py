@@ -9,7 +9,9 @@ from functools import cached_property
 import numpy as np
 
 from ...core import flops
+from ...core import vectors as v
 from ...core.arrays import Array, adjoint, like, namespace, phasor, power
+from ...core.compiled import exact, exact_part
 from ...core.transforms import from_delays
 from .scan_order import Shape, signed
 
@@ -35,19 +37,35 @@ class Frames:
         )
         self.sizes = (len(self._bases), *grids)
         # Phases count from the middle of the panel and the band, which makes a path's leakage into its neighbours real.
-        columns, rows = (np.outer(signed(size), _centred(size)) / size for size in shape[2:4])
-        self._beams = np.kron(_phasors(-columns), _phasors(-rows)) / math.sqrt(shape[2] * shape[3])
+        columns, rows = (
+            _phasors(-np.outer(signed(size), _centred(size)) / size) / math.sqrt(size) for size in shape[2:4]
+        )
+        self._beams = np.kron(columns, rows)
         self._recentre = _phasors(signed(shape[4]) * _centred(shape[4])[0] / shape[4])
+        # The phases that move each origin to zero, [origin, element]. A delay's sign is opposite to an angle's.
+        self._steering = {
+            axis: _phasors(
+                sign * np.outer(np.arange(self.sizes[axis - 1]) / self.sizes[axis - 1], _centred(shape[axis]))
+            )
+            for axis, sign in ((2, -1), (3, -1), (4, 1))
+        }
+        self._by_axis = self._bases, columns * self._steering[2][:, None], rows * self._steering[3][:, None]
 
-    def to_beams(self, reports: np.ndarray, frames: np.ndarray) -> np.ndarray:
-        """Reports [..., *shape] -> their beams at each frequency, in frames [..., 4]."""
-        turned = _across(self._bases[frames[..., 0]], reports, 1) * self._ramp(frames)
-        return (self._beams @ turned.reshape(*turned.shape[:-3], -1, self.shape[4])).reshape(turned.shape)
+    def to_beams(self, reports: np.ndarray, frames: np.ndarray, as_taps: bool = False) -> np.ndarray:
+        """Reports [batch, *shape] -> their beams at each frequency, or tap, in frames [batch, n, 4]."""
+        # Many of a report's frames have the same delay, and share the work along the band.
+        keys = np.arange(len(frames))[:, None] * self.sizes[3] + frames[..., 3]
+        distinct, sources = np.unique(keys, return_inverse=True)
+        report, delay = np.divmod(distinct, self.sizes[3])
+        delayed = reports[report] * self._steering[4][delay][:, None, None, None, None]
+        delayed = self.to_taps(delayed) if as_taps else delayed
+        beams = _across_panel(np.ascontiguousarray(delayed), sources.ravel(), frames.reshape(-1, 4), *self._by_axis)
+        return beams.reshape(*keys.shape, *self.shape)
 
     def to_reports(self, taps: Array, frames: Array) -> Array:
         """Undoes `to_beams` and `to_taps`, also on tensors: [batch, ...] -> [batch, stream, port, frequency]."""
         xp, (streams, polarizations, columns, rows, frequencies) = namespace(taps), self.shape
-        tables = [adjoint(self._bases), *(self._steering(a, np.arange(self.sizes[a - 1])).conj() for a in (2, 3, 4))]
+        tables = [adjoint(self._bases), *(table.conj() for table in self._steering.values())]
         basis, column, row, delay = (xp.take(like(t, taps), frames[:, i], axis=0) for i, t in enumerate(tables))
         ramp = xp.reshape(column[:, :, None] * row[:, None], (-1, 1, columns * rows, 1)) * delay[:, None, None]
         beams = self.from_taps(xp.reshape(taps, (-1, streams * polarizations, columns * rows, frequencies)))
@@ -69,7 +87,12 @@ class Frames:
 
     @property
     def beam_flops(self) -> float:
-        """The real operations that take one report to its beams in one frame, or back."""
+        """The real operations that take one report to its beams in one frame, given its delay."""
+        return flops.matmul(math.prod(self.shape), sum(self.shape[1:4]), 1)
+
+    @property
+    def report_flops(self) -> float:
+        """The same from beams to a report."""
         _, polarizations, columns, rows, _ = self.shape
         return math.prod(self.shape) * (flops.matmul(1, polarizations + columns * rows, 1) + flops.PRODUCT)
 
@@ -87,7 +110,7 @@ class Frames:
         batch, peak = len(reports), []
         for axis in (2, 3):
             lines = np.moveaxis(reports, axis + 1, 1).reshape(batch, reports.shape[axis + 1], -1)
-            steering = self._steering(axis, np.arange(self.sizes[axis - 1]))
+            steering = self._steering[axis]
             peak.append(((steering @ (lines @ adjoint(lines))) * steering.conj()).real.sum(axis=2).argmax(axis=1))
             reports = _across(steering[peak[-1]][:, None], reports, axis)
         polarized = self._bases[:, 0] @ reports[:, :, :, 0, 0]
@@ -98,22 +121,58 @@ class Frames:
         origins = (np.stack(peak, axis=1)[:, None] + moves[:, 1:]) % self.sizes[1:]
         return np.concatenate([ranking[:, moves[:, :1]], origins], axis=2)
 
-    def _steering(self, axis: int, origins: np.ndarray) -> np.ndarray:
-        """Phases that move each origin to zero, [...] -> [..., element]. A delay's sign is opposite to an angle's."""
-        turns = origins[..., None] / self.sizes[axis - 1] * _centred(self.shape[axis])
-        return _phasors(turns if axis == 4 else -turns)
-
-    def _ramp(self, frames: np.ndarray) -> np.ndarray:
-        column, row, delay = (self._steering(axis, frames[..., axis - 1]) for axis in (2, 3, 4))
-        ramp = (column[..., None] * row[..., None, :])[..., None] * delay[..., None, None, :]
-        return ramp[..., None, None, :, :, :]
-
 
 def _across(matrices: np.ndarray, reports: np.ndarray, axis: int) -> np.ndarray:
     """Applies `matrices` [..., out, in] along one of the five axes of `reports` [..., *shape]."""
     shape = reports.shape[-5:]
     mixed = matrices[..., None, :, :] @ reports.reshape(*reports.shape[:-5], math.prod(shape[:axis]), shape[axis], -1)
     return mixed.reshape(*mixed.shape[:-3], *shape[:axis], -1, *shape[axis + 1 :])
+
+
+@exact
+def _across_panel(
+    reports: np.ndarray,
+    sources: np.ndarray,
+    frames: np.ndarray,
+    bases: np.ndarray,
+    columns: np.ndarray,
+    rows: np.ndarray,
+) -> np.ndarray:
+    """Each of `reports[sources]` in its frame. The last three are each origin's matrix along one axis."""
+    streams, size, frequencies = (
+        reports.shape[1],
+        reports.shape[2] * reports.shape[3] * reports.shape[4],
+        reports.shape[-1],
+    )
+    beams = np.empty((len(frames), streams, size, frequencies), np.complex64)
+    elements = reports.reshape(len(reports), streams, size, frequencies)
+    one, other = np.empty((size, v.WIDTH), np.complex64), np.empty((size, v.WIDTH), np.complex64)
+    for index, stream in np.ndindex(len(frames), streams):
+        for start in range(0, frequencies, v.WIDTH):
+            for entry in range(size):
+                v.store(one[entry], 0, v.load(elements[sources[index], stream, entry], start, frequencies))
+            _mix(bases[frames[index, 0]], one, other, size // bases.shape[1])
+            _mix(columns[frames[index, 1]], other, one, rows.shape[1])
+            _mix(rows[frames[index, 2]], one, other, 1)
+            for entry in range(size):
+                v.store(beams[index, stream, entry], start, v.load(other[entry], 0), frequencies)
+    return beams
+
+
+@exact_part
+def _mix(matrix: np.ndarray, vectors: np.ndarray, mixed: np.ndarray, stride: int) -> None:
+    """Applies a square `matrix` along the axis of the flattened `vectors` whose entries lie `stride` apart."""
+    size = len(matrix)
+    for block in range(0, len(vectors), size * stride):
+        for first in range(block, block + stride):
+            # Two outputs at a time share the reading. Of an odd number, the last is done twice.
+            for row in range(0, size, 2):
+                other, total, other_total = min(row + 1, size - 1), v.filled(0j), v.filled(0j)
+                for column in range(size):
+                    x = v.load(vectors[first + column * stride], 0)
+                    total, other_total = total + matrix[row, column] * x, other_total + matrix[other, column] * x
+                v.store(mixed[first + row * stride], 0, total)
+                v.store(mixed[first + other * stride], 0, other_total)
 
 
 def _centred(size: int) -> np.ndarray:

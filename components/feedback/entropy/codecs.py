@@ -33,7 +33,7 @@ from .training_inputs import declared_inputs, replay
 
 # Weights are trained for one layout of the bitstream. Raise this whenever that layout changes.
 STREAM_VERSION = 1
-_COEFFICIENTS_PER_CHUNK = 2**15
+_COEFFICIENTS_PER_CHUNK = 2**16
 # A training batch has budgets from `bits` down to this share of it.
 _LEAST_TRAINING_SHARE = 1 / 16
 _TRAINING_PATHS = 5
@@ -102,9 +102,10 @@ class EntropyCodec(Learned, Codec):
         after = (
             refine_flops(model.weights.refiner, received, model.places)
             + model.frames.tap_flops
-            + model.frames.beam_flops
+            + model.frames.report_flops
         )
-        orthonormal = self.of_precoders * self.frequencies * flops.svd(self.streams, self.panel.ports)
+        each = flops.svd(self.streams, self.panel.ports) if self.streams > 1 else flops.UNIT_NORM * self.panel.ports
+        orthonormal = self.of_precoders * self.frequencies * each
         return PREDICTION_FLOPS * predictions / len(bits) + after + orthonormal
 
     def training_call(self, report: Array, uplink: Array | None) -> Array:
@@ -223,8 +224,9 @@ class EntropyEV(EntropyCodec, PrecoderCodec):
 
     def from_bits(self, bits: np.ndarray, uplink: np.ndarray | None) -> np.ndarray:
         # A layer of which nothing was sent is all zero. The small offset gives it a definite direction.
-        offset = 1e-3 * np.eye(self.rank, self.panel.ports)[..., None]
-        return orthonormal_layers(self._read(bits).conj() + offset)
+        offset = 1e-3 * np.eye(self.rank, self.panel.ports, dtype=np.float32)[..., None]
+        layers = self._read(bits).conj() + offset
+        return orthonormal_layers(layers) if self.rank > 1 else layers
 
     def _normalized(self, report: np.ndarray) -> np.ndarray:
         vectors = unit_norm(report * (1 / rms(report))) * math.sqrt(self.panel.ports)

@@ -121,6 +121,7 @@ class Context(NamedTuple):
     pairs: np.ndarray
     pools: np.ndarray
     inputs: np.ndarray  # [lane, layer, input]
+    outputs: np.ndarray
     links: np.ndarray  # [lane, 3, link]
     waiting: np.ndarray  # the lanes that `predict` is to serve
 
@@ -133,6 +134,7 @@ def new_context(model: ContextModel, lanes: int) -> Context:
         np.empty((lanes, model.pair_count + 1), np.complex64),
         np.empty((lanes, model.pool_count + _TOTALS), np.float32),
         np.empty((lanes, 3, FEATURES + WIDTH), np.int16),
+        np.empty((lanes, _LAST_WIDTH), np.float32),
         np.empty((lanes, 3, WIDTH), np.complex64),
         np.empty(lanes, np.int64),
     )
@@ -176,17 +178,22 @@ def predict(model: ContextModel, context: Context, position: int, count: int, ta
         sums = v.whole_product(context.inputs[lane, 1], model.kernels[1], HIDDEN, HIDDEN)
         _activate(sums, model.scales[1, 0], model.biases[1], context.inputs[lane, 2])
     for lane in context.waiting[:count]:
-        state, links, scales, biases = context.lanes[lane], context.links[lane], model.scales[2], model.biases[2]
-        low, high = v.whole_product(context.inputs[lane, 2], model.kernels[2], HIDDEN, _LAST_WIDTH)
-        low, high = low * v.load(scales, 0) + v.load(biases, 0), high * v.load(scales, WIDTH) + v.load(biases, WIDTH)
+        sums = v.whole_product(context.inputs[lane, 2], model.kernels[2], HIDDEN, _LAST_WIDTH)
+        for at in (0, WIDTH):
+            v.store(
+                context.outputs[lane], at, sums[at // WIDTH] * v.load(model.scales[2], at) + v.load(model.biases[2], at)
+            )
+    for lane in context.waiting[:count]:
+        state, links, outputs = context.lanes[lane], context.links[lane], context.outputs[lane]
+        low, high = v.load(outputs, 0), v.load(outputs, WIDTH)
         weights = v.rint(v.load(links[1], 0) * (low * _WEIGHT_UNIT) + v.load(links[2], 0).real * (high * _WEIGHT_UNIT))
         mean = v.dot(v.minimum(v.maximum(weights, -_LARGEST_WEIGHT), _LARGEST_WEIGHT), v.load(links[0], 0))
-        gate, mirror = v.entry(v.rint(high * _WEIGHT_UNIT), LINKS), links[0, LINKS - 1]
+        gate, mirror = np.rint(outputs[WIDTH + LINKS] * np.float32(_WEIGHT_UNIT)), links[0, LINKS - 1]
         real, imag = mean.real + gate * mirror.real, mean.imag - gate * mirror.imag
         state.mean = complex(np.rint(real / _WEIGHT_UNIT), np.rint(imag / _WEIGHT_UNIT))
-        state.odds = quantizer.class_of(v.entry(low, LINKS), ODDS_RANGE)
-        state.spread = quantizer.class_of(v.entry(low, LINKS + 1), SPREAD_RANGE)
-        state.stretch = quantizer.limited_stretch(v.entry(high, LINKS + 1))
+        state.odds = quantizer.class_of(outputs[LINKS], ODDS_RANGE)
+        state.spread = quantizer.class_of(outputs[LINKS + 1], SPREAD_RANGE)
+        state.stretch = quantizer.limited_stretch(outputs[-1])
         if not quantizer.can_pay(table, state.odds, state.left):
             state.left, state.mean, state.odds = 0, 0, 0
 

@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...core import flops
 from ...core.arrays import power
 from ..eigenvectors import phases
 from .context_model import PREDICTION_FLOPS
 from .free_phases import sharpen, start_from_strongest, turn_towards
 from .header import LEVELS, LEVELS_PER_OCTAVE, HeaderCode
 from .quantizer import BIT, ERROR_PER_BIT, tables
-from .rate_estimates import bits_and_saving, step_for_bits
+from .rate_estimates import bits_and_saving, scanned_powers, step_for_bits
 from .shared_model import SharedModel
 from .tree_search import Goals, search
 
@@ -49,7 +50,11 @@ class Candidates(NamedTuple):
 
     def best(self, *others: "Candidates") -> "Candidates":
         """Keeps each report's trial with the least error, among these candidates and the others."""
-        joined = Candidates(*(np.concatenate(fields, axis=1) for fields in zip(self, *others, strict=True)))
+        joined = (
+            Candidates(*(np.concatenate(fields, axis=1) for fields in zip(self, *others, strict=True)))
+            if others
+            else self
+        )
         best = Candidates(*(_pick(field, joined.error.argmin(axis=1)[:, None]) for field in joined))
         return best._replace(predictions=joined.predictions.sum(axis=1, keepdims=True))
 
@@ -61,7 +66,7 @@ def choose(model: SharedModel, reports: np.ndarray, code: HeaderCode, options: S
     """The best way found to send each of `reports` [batch, *shape], which have unit mean power."""
     headers, beams, step = _ranked_frames(model, reports, code, options)
     ranks = [min(rank, step.shape[1] - 1) for rank, _ in options.trials]
-    headers, beams = headers[:, ranks], beams[:, ranks]
+    headers, beams = headers.take(ranks, axis=1), beams.take(ranks, axis=1)
     step = step[:, ranks] * np.array([factor for _, factor in options.trials], np.float32)
     if model.of_precoders:
         first = np.abs(beams[..., 0, 0, 0, 0, :].sum(axis=-1)) / np.float32(math.sqrt(beams.shape[-1]))
@@ -80,12 +85,15 @@ def choice_flops(model: SharedModel, options: SearchOptions, predictions: float)
     frames, ranked, best = model.frames, len(options.moves), max(options.trials)[0] + 1
     # A rate estimate takes about 15 operations for each scanned coefficient, and finding a step takes 8 estimates.
     estimates = 15 * len(model.scan.order) * (2 * ranked + 8 * (1 + best))
-    total = ranked * frames.beam_flops + (ranked + best + 2) * frames.tap_flops + estimates
-    total += predictions * PREDICTION_FLOPS
-    if model.of_precoders:
-        # A round of sharpening, or a path's error, takes its transforms and about 20 operations for each entry.
-        rounds = ranked * _SHARPENINGS[0] + best * _SHARPENINGS[1] + len(options.trials) + options.paths / 2
-        total += rounds * (2 * frames.tap_flops + 20 * math.prod(frames.shape))
+    total = predictions * PREDICTION_FLOPS + estimates + ranked * frames.beam_flops
+    if not model.of_precoders:
+        return total + frames.beam_flops + (len({move[3] for move in options.moves}) + 1) * frames.tap_flops
+    # A round of sharpening takes two products with a matrix. It and a path's error take 20 operations for each entry.
+    rounds, errors = ranked * _SHARPENINGS[0] + best * _SHARPENINGS[1], len(options.trials) + options.paths
+    total += (ranked + best + len(options.trials) + 3) * frames.tap_flops + 20 * (rounds + errors) * math.prod(
+        frames.shape
+    )
+    total += flops.matmul(2 * rounds, math.prod(frames.shape), frames.shape[4])
     return total
 
 
@@ -97,7 +105,7 @@ def _retried(model: SharedModel, code: HeaderCode, best: Candidates, options: Se
         latest, reports = latest.of(wrong_step), reports[wrong_step]
         if not len(reports):
             break
-        powers = _powers(model, latest.beams)
+        powers = _powers(model, model.frames.to_taps(latest.beams))
         spent = bits_and_saving(powers, latest.step)[0]
         # Running out costs far more than falling short, so the move errs towards a coarser step.
         step = step_for_bits(powers, spent + np.where(latest.spare < 0, 1.5, 0.8) * latest.spare - 0.01 * spent)
@@ -135,23 +143,30 @@ def _ranked_frames(
     # A precoder's frame is centred on its first layer, because that layer's first coefficient signals the step.
     peaks = frames.near_strongest(reports[:, :1] if model.of_precoders else reports, np.array(options.moves))
     headers = code.affordable(peaks)
-    beams, bits = frames.to_beams(reports[:, None], headers), (code.left(headers) / BIT).astype(np.float32)
+    bits = (code.left(headers) / BIT).astype(np.float32)
+
+    def best(powers: np.ndarray, step: np.ndarray) -> np.ndarray:
+        merit = bits_and_saving(powers, step.repeat(bits.shape[1], axis=1))[1] + ERROR_PER_BIT * bits
+        return np.argsort(-merit, axis=1, kind="stable")[:, : max(options.trials)[0] + 1]
+
     if model.of_precoders:
+        beams = frames.to_beams(reports, headers)
         start_from_strongest(_by_layer(beams))
-    step = step_for_bits(_powers(model, beams[:, :1]), bits[:, :1])
-    if model.of_precoders:
+        step = step_for_bits(_powers(model, frames.to_taps(beams[:, :1])), bits[:, :1])
         sharpen(_by_layer(beams), step[:, 0], *frames.tap_matrices, _SHARPENINGS[0])
-    merit = bits_and_saving(_powers(model, beams), step.repeat(bits.shape[1], axis=1))[1] + ERROR_PER_BIT * bits
-    order = np.argsort(-merit, axis=1, kind="stable")[:, : max(options.trials)[0] + 1]
-    headers, beams, bits = (_pick(x, order) for x in (headers, beams, bits))
-    if model.of_precoders:
+        order = best(_powers(model, frames.to_taps(beams)), step)
+        beams = _pick(beams, order)
         sharpen(_by_layer(beams), step[:, 0], *frames.tap_matrices, _SHARPENINGS[1])
-    return headers, beams, step_for_bits(_powers(model, beams), bits)
+        powers = _powers(model, frames.to_taps(beams))
+    else:
+        powers = _powers(model, frames.to_beams(reports, headers, as_taps=True))
+        order = best(powers, step_for_bits(powers[:, :1].copy(), bits[:, :1]))
+        beams, powers = frames.to_beams(reports, _pick(headers, order)), _pick(powers, order)
+    return _pick(headers, order), beams, step_for_bits(powers, _pick(bits, order))
 
 
-def _powers(model: SharedModel, beams: np.ndarray) -> np.ndarray:
-    """The powers of the scanned coefficients. The floor keeps the step of a silent report above zero."""
-    return power(model.scan.gather(model.frames.to_taps(beams))) + np.float32(1e-12)
+def _powers(model: SharedModel, taps: np.ndarray) -> np.ndarray:
+    return scanned_powers(taps.reshape(*taps.shape[:2], -1), model.scan.order)
 
 
 def _searched(
@@ -162,10 +177,11 @@ def _searched(
     taps = frames.to_taps(beams)
     if model.of_precoders:
         first = taps[..., :1, :1, :1, :1]
-        taps, beams = (x * phases(first.conj()) for x in (taps, beams))
+        turn = phases(first.conj())
+        taps, beams = taps * turn, beams * turn
         exact = np.abs(first[..., 0, 0, 0, 0, 0]) / LEVELS[headers[..., -1]].astype(np.float32)
         step = np.clip(exact, step / 1.3, step * 1.3)
-    targets = scan.gather(taps) / step[..., None]
+    targets = scan.gather(taps) * (1 / step[..., None])
     known = (left.ravel(), model.first_coefficients(headers).ravel())
     free = (
         (_by_layer(beams).reshape(step.size, *_by_layer(beams).shape[2:]), scan.order, frames.tap_matrices[1])
@@ -175,7 +191,7 @@ def _searched(
     found = search(model.context, model.start, Goals(targets.reshape(step.size, -1), *known, *free), paths, tables())
     points, values, error, spare, predictions = (x.reshape(*trials, *x.shape[1:]) for x in found)
     if not model.of_precoders:
-        unscanned = np.where(scan.positions < len(scan.order), 0, power(taps).reshape(*trials, -1)).sum(axis=-1)
+        unscanned = power(taps).reshape(*trials, -1) @ np.float32(scan.positions == len(scan.order))
         error = (error * step * step + unscanned) / math.prod(scan.shape)
     return Candidates(headers, beams, step, points, values, error, spare, predictions)
 

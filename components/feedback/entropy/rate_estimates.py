@@ -6,12 +6,23 @@
 import numpy as np
 
 from ...core import vectors as v
-from ...core.compiled import exact, exact_part
+from ...core.compiled import exact, exact_part, squared_size
 from ...core.vectors import WIDTH
 from .quantizer import ERROR_PER_BIT
 
 # A coefficient of this power, in steps, is sent half of the time.
 _EVEN_CHANCE = 0.9
+
+
+@exact
+def scanned_powers(taps: np.ndarray, order: np.ndarray) -> np.ndarray:
+    """[batch, n, coefficient] -> [batch, n, position]. The floor keeps the step of a silent report above zero."""
+    powers = np.empty((len(taps), taps.shape[1], len(order)), np.float32)
+    for at in np.ndindex(taps.shape[:2]):
+        row, scanned = taps[at], powers[at]
+        for position in range(len(order)):
+            scanned[position] = squared_size(row[np.uint32(order[position])]) + np.float32(1e-12)
+    return powers
 
 
 @exact_part

@@ -23,7 +23,7 @@ from .stream import Received
 _SLICES, _NEIGHBOURS, _MIRROR, HINTS = 2, 7, 13, 14
 FEATURES = 2 * HINTS + 2
 _IN_CONSENSUS = np.isin(range(v.WIDTH), [0, *range(_SLICES, _NEIGHBOURS)]).astype(np.float32)
-_COEFFICIENTS_PER_CHUNK = 1024
+_COEFFICIENTS_PER_CHUNK = 2048
 
 
 class Places(NamedTuple):
@@ -66,8 +66,16 @@ def refiner_inputs(received: Received, places: Places) -> tuple[np.ndarray, np.n
 def refiner_gates(weights: Sequence[Array], features: Array, static: Array) -> Array:
     """The share of each hint to add, [batch, position, hint]. `static` is the scan's."""
     xp, (place, first, first_bias, second, second_bias, last) = namespace(features), weights
-    x = xp.maximum(xp.matmul(features, first) + (xp.matmul(static[:, :PLACE_FEATURES] / 16, place) + first_bias), 0)
-    return xp.matmul(xp.maximum(xp.matmul(x, second) + second_bias, 0), last) / 4
+    x = xp.matmul(features, first)
+    x += xp.matmul(static[:, :PLACE_FEATURES], place / 16) + first_bias
+    x = xp.matmul(_rectified(x), second)
+    x += second_bias
+    return xp.matmul(_rectified(x), last / 4)
+
+
+def _rectified(x: Array) -> Array:
+    """max(x, 0). An array is overwritten, which takes a third of the time."""
+    return x.clip(0, np.inf, out=x) if isinstance(x, np.ndarray) else namespace(x).maximum(x, 0)
 
 
 def refine(weights: Sequence[np.ndarray], received: Received, scan: Scan, places: Places) -> np.ndarray:

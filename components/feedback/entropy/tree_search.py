@@ -16,7 +16,7 @@ from .stream import POINT
 # A coefficient nearer to its mean than this squared distance, in steps, is not sent. Late in the scan it is twice this.
 _WORTH_A_POINT = 0.4
 # Reports are searched side by side until they fill about this many lanes, so that the processor can overlap their work.
-_LANES = 8
+_LANES = 16
 
 
 class Goals(NamedTuple):

@@ -69,7 +69,8 @@ def test_every_frame_is_unitary(shape):
     rng, frames = np.random.default_rng(0), Frames(shape, (4, 8, 4))
     reports = (rng.standard_normal((6, *shape, 2)) @ [1, 1j]).astype(np.complex64)
     chosen = rng.integers(frames.sizes, size=(6, 4))
-    taps = frames.to_taps(frames.to_beams(reports, chosen))
+    taps = frames.to_taps(frames.to_beams(reports, chosen[:, None]))[:, 0]
+    assert frames.to_beams(reports, chosen[:, None], as_taps=True)[:, 0] == pytest.approx(taps, abs=1e-5)
     assert np.linalg.norm(taps) == pytest.approx(np.linalg.norm(reports), rel=1e-5)
     assert frames.to_reports(taps, chosen).reshape(reports.shape) == pytest.approx(reports, abs=1e-5)
 
@@ -82,7 +83,9 @@ def test_one_path_between_the_beams_lands_on_the_first_coefficient():
     path = np.einsum("p,c,r,f->pcrf", [1, 1j], column, row, delay)[None, None].astype(np.complex64)
     chosen = frames.near_strongest(path, np.zeros((1, 4), int))[:, 0]
     assert list(chosen[0, 1:]) == [5, 13, 7]
-    assert abs(frames.to_taps(frames.to_beams(path, chosen)).flat[0]) == pytest.approx(np.linalg.norm(path), rel=1e-5)
+    assert abs(frames.to_taps(frames.to_beams(path, chosen[:, None])).flat[0]) == pytest.approx(
+        np.linalg.norm(path), rel=1e-5
+    )
 
 
 @pytest.mark.parametrize("scale", [0.01, 1, 300])
