@@ -28,7 +28,7 @@ class DelayCompression(BeamCombination):
     def __init__(self, panel: Panel, layout: CoefficientFormat) -> None:
         search = EType2Search(layout)
         # About as many layers as keep the search's arrays in the processor's cache.
-        layers = {1: 128, 2: 64, 4: 48, 8: 32}[layout.intervals]
+        layers = {1: 128, 2: 64, 4: 48, 8: 32}[layout.intervals] * (2 if layout.selection.rotations == 1 else 1)
         super().__init__(panel, layout, search, chunk_reports=layers // layout.rank)
         self._search_flops = search.flops()
 

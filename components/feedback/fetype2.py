@@ -81,12 +81,16 @@ class FeType2Format(CoefficientFormat):
         self._offsets = max(1, min(delay_window, subbands) - 1)
         self._offset_bits = width_for(delay_window - 1) if delay_count > 1 else 0
         self._strongest_bits = width_for(ports * delay_count)
-        if delay_count > 1:
-            # The strongest coefficient may have either delay, so the other lies before or after it.
-            delays, offsets = np.arange(subbands), 1 + np.arange(self._offsets)[:, None]
-            self.windows = (delays == 0) | (delays == offsets) | (delays == subbands - offsets)
         layer_limit = ceil(coefficient_share * ports * delay_count)
         super().__init__(BeamSelection(panel, ports // 2, of_ports=True), subbands, rank, delay_count, layer_limit)
+        # The gNB has moved each port's paths to delay 0. The strongest coefficient may have either delay, so the other
+        # lies before or after it. The gap keeps those on one side from seeming to be near those on the other.
+        reach = self._offsets if delay_count > 1 else 0
+        if 3 * reach < subbands:
+            self.searched_delays = np.r_[0 : reach + 1, [-1] * reach, subbands - reach : subbands].astype(int)
+        if delay_count > 1:
+            places, offsets = np.arange(len(self.searched_delays)), 1 + np.arange(reach)[:, None]
+            self.windows = (places == 0) | (places == offsets) | (places == len(places) - offsets)
 
     def write(self, pmi: EType2Pmi) -> np.ndarray:
         """The search counts delays from the strongest one, and the report from the earlier one."""

@@ -38,8 +38,8 @@ class CoefficientFormat:
     `layer_limit` is K_0, and `intervals` is N4.
     """
 
-    # Which delays, counted from the strongest one, each value of `window` allows, [window, delay]. Without any,
-    # all are allowed.
+    # Which of the `searched_delays`, counted from the strongest one, each value of `window` allows, [window, delay].
+    # Without any, all are allowed.
     windows = np.zeros((0, 0), bool)
 
     def __init__(
@@ -47,6 +47,8 @@ class CoefficientFormat:
     ) -> None:
         self.selection, self.subbands, self.rank, self.intervals = selection, subbands, rank, intervals
         self.delay_count, self.layer_limit = delay_count, layer_limit
+        # The delays that the UE looks at, as a circle that starts at 0. A −1 is a gap in it.
+        self.searched_delays = np.arange(subbands)
         self.doppler_terms = min(intervals, 2)  # Q
         self.rows = 2 * selection.count * self.doppler_terms
         self.polarizations = np.arange(self.rows) // selection.count % 2

@@ -46,6 +46,8 @@ SCHEDULES = {
         *[Schedule(_MOVING_FEW, ((6, 1), (2, 1), (1, 4)))] * 2,
     ],
 }
+# With one delay and one rotation, every start leads to the same report.
+_WIDEBAND = Schedule(((0, 0, 0),), ((1, 12),))
 # Shifts of the amplitude and phase grids, in steps.
 OFFSETS = np.linspace(-0.4, 0.4, 5, dtype=np.float32)
 
@@ -54,12 +56,15 @@ class EType2Search:
     def __init__(self, layout: CoefficientFormat) -> None:
         self._layout = layout
         every_start, rounds = SCHEDULES[layout.doppler_terms][layout.rank - 1]
+        if len(layout.searched_delays) == 1 == layout.selection.rotations:
+            every_start, rounds = _WIDEBAND
         starts = [start for start in every_start if start[0] < layout.selection.rotations]
         self._rounds = [(min(kept, len(starts)), refinements) for kept, refinements in rounds]
         self._choices, slopes, self._time_slopes = np.array(starts).T
         subbands = np.arange(layout.subbands)
-        self._to_subbands = phasor(2 * np.pi * np.outer(subbands, subbands) / layout.subbands)
-        self._to_delays = self._to_subbands.conj() / np.float32(layout.subbands)
+        delays = layout.searched_delays
+        self._to_subbands = phasor(2 * np.pi * np.outer(subbands, delays) / layout.subbands) * (delays >= 0)
+        self._to_delays = np.ascontiguousarray(self._to_subbands.conj().T) / np.float32(layout.subbands)
         self._slopes = phasor(np.pi / 2 * np.outer(subbands, slopes) / layout.subbands)
         # The phase of each interval at every quarter of a Doppler bin, [quarter bin, interval].
         self._turns = phasor(
@@ -102,12 +107,12 @@ class EType2Search:
         """The real operations of one search."""
         layout, choices = self._layout, self._choices.max() + 1
         rows, subbands, intervals = layout.rows, layout.subbands, layout.intervals
-        entries = 2 * layout.selection.count * intervals * subbands
-        transform = flops.matmul(rows, subbands, subbands)
+        entries, delays = 2 * layout.selection.count * intervals * subbands, len(layout.searched_delays)
+        transform = flops.matmul(rows, subbands, delays)
         # From Doppler terms to intervals, or back.
         turning = flops.matmul(entries, 2, 1) if intervals > 1 else 0
         # For each entry, `keep_strongest` and `sgcs_step` take about 30 operations besides the sorting and the turning.
-        refinement = 2 * (transform + turning) + flops.sort(rows * subbands) + 30 * entries
+        refinement = 2 * (transform + turning) + flops.sort(rows * delays) + 30 * entries
         # Quantising tries 10 ladders and 5 turns on each kept coefficient, in about 15 operations each.
         quantizing = refinement - transform + 15 * 3 * len(OFFSETS) * rows * layout.delay_count
         starting = turning * (2 * intervals * choices + len(self._choices))
@@ -130,12 +135,12 @@ class EType2Search:
         return keep_strongest(taps, layout.windows, layout.delay_count, layout.layer_limit, layout.total_limit)
 
     def _quantize(self, taps: np.ndarray, rotation: np.ndarray, beams: np.ndarray, doppler: np.ndarray) -> EType2Pmi:
-        layout = self._layout
+        layout, searched = self._layout, taps.shape[1]
         merit, position, window = self._keep_strongest(taps)
-        strongest, peak = np.divmod(position.reshape(taps.shape[2:]).astype(int), layout.subbands)
+        strongest, peak = np.divmod(position.reshape(taps.shape[2:]).astype(int), searched)
         delays = np.argsort(-merit.reshape(taps.shape[1:]), axis=0, kind="stable")[: layout.delay_count]
-        delays = np.sort((delays - peak) % layout.subbands, axis=0)
-        taps = np.take_along_axis(taps, (delays + peak)[None] % layout.subbands, axis=1)
+        delays = np.sort((delays - peak) % searched, axis=0)
+        taps = np.take_along_axis(taps, (delays + peak)[None] % searched, axis=1)
         row = np.arange(len(taps))[:, None, None, None]
         is_strongest = (row == strongest) & (delays == 0)
         is_weaker = layout.polarizations[row] != layout.polarizations[strongest]
@@ -144,7 +149,9 @@ class EType2Search:
         reference, amplitudes, bitmap = _quantize_amplitudes(np.abs(taps), is_strongest, is_weaker)
         phases = _quantize_phases(taps, is_strongest)
         grids = bitmap.T, (amplitudes * bitmap).T, (phases * bitmap).T
-        return EType2Pmi(rotation, beams, window, delays.T, strongest.T, reference.T, *grids, doppler.T)
+        return EType2Pmi(
+            rotation, beams, window, layout.searched_delays[delays.T], strongest.T, reference.T, *grids, doppler.T
+        )
 
 
 def _transform(matrix: np.ndarray, x: np.ndarray) -> np.ndarray:
