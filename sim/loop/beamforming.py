@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
+import scipy.fft
 
 from csiloop.components import Panel, PilotGrid
 from csiloop.components.core.arrays import adjoint, delay_phasors, pad, phasor, power, rms
@@ -85,16 +86,17 @@ class Beamforming:
     def _powers(self, uplink: np.ndarray) -> np.ndarray:
         """One user's mean over UE antennas and polarisations, [column beam, row beam, delay]."""
         columns, rows, _ = self._responses
-        by_delay = np.fft.ifft(uplink, self._fft_size, norm="forward")[..., self._taps] / uplink.shape[-1] ** 0.5
+        by_delay = scipy.fft.ifft(uplink, self._fft_size, norm="forward").take(self._taps, axis=-1)
         by_row = rows.conj() @ by_delay.reshape(-1, self.panel.columns, self.panel.rows, len(self._taps))
         by_column = columns.conj() @ by_row.reshape(len(by_row), self.panel.columns, -1)
-        return power(by_column).mean(axis=0).reshape(len(columns), len(rows), -1)
+        return power(by_column).mean(axis=0).reshape(len(columns), len(rows), -1) / uplink.shape[-1]
 
     def _ports(self, powers: np.ndarray, noise_var: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """One user's fields of `Beams`."""
         sharp = self._sharpened(powers, noise_var)
         sharp = (sharp if self.delays == 1 else self._on_every_other_tap(sharp)).ravel()
-        strongest = np.argsort(-sharp, kind="stable")[:_PAIRS]
+        strong = np.flatnonzero(sharp >= np.sort(sharp)[-_PAIRS:][0])
+        strongest = strong[np.argsort(-sharp[strong], kind="stable")[:_PAIRS]]
         column, row, delay = np.unravel_index(strongest, powers.shape)
         column_cycles, row_cycles, turns = self._axes
         across = _steering(self.carrier_ratio * column_cycles[column], self.panel.columns)
@@ -136,7 +138,8 @@ class Beamforming:
 
     def _blurred(self, powers: np.ndarray) -> np.ndarray:
         columns, rows, delays = self._leakage
-        return (columns @ (rows @ powers @ delays).reshape(len(columns), -1)).reshape(powers.shape)
+        in_beams = columns @ (rows @ powers).reshape(len(columns), -1)
+        return (in_beams.reshape(-1, len(delays)) @ delays).reshape(powers.shape)
 
     @cached_property
     def _fft_size(self) -> int:
