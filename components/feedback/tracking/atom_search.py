@@ -1,11 +1,12 @@
 """The UE's search for new atoms: a matching pursuit that weighs what an atom gains against the bits of its position."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
+from ...core import vectors as v
 from ...core.arrays import power
+from ...core.compiled import exact
 from . import atoms
 from .model import Model
 from .position_prior import terms
@@ -40,8 +41,8 @@ class AtomSearch:
         """`listed` and `upper` get the atoms that are accepted."""
         self.model, self.grid, self.listed, self.upper, self.size = model, model.grid, listed, upper, size
         self.residual = residual
-        # Each row gives one vector of the basis from the atoms.
-        self._inverse = np.zeros(upper.shape, np.float32)
+        # Each row gives one vector of the basis from the atoms. `_novelties` reads up to three rows past the last.
+        self._inverse = np.zeros((len(upper) + 3, len(upper)), np.float32)
         self._inverse[:size, :size] = np.linalg.inv(upper[:size, :size]).T
         self._coarse = [np.arange(0, fine, STRIDE) for fine in self.grid.sizes]
         self._matches = self._correlations(residual, self._coarse)
@@ -84,13 +85,7 @@ class AtomSearch:
 
     def _novelties(self, points: list[np.ndarray], count: int) -> np.ndarray:
         """Against the first `count` atoms, at all combinations of `points`: [column, row, delay]."""
-        columns, rows, delays = (
-            self.grid.overlaps[axis, abs(self.listed[:count, axis, None] - at)].astype(np.float32)
-            for axis, at in enumerate(points)
-        )
-        overlaps = (columns[:, :, None] * rows[:, None])[..., None] * delays[:, None, None]
-        shares = self._inverse[:count, :count] @ overlaps.reshape(count, math.prod(overlaps.shape[1:]))
-        return 1 - np.einsum("kn,kn->n", shares, shares).reshape(overlaps.shape[1:])
+        return _novelties(self._inverse, self.listed[:count], self.grid.overlaps, *points)
 
     @property
     def _total_weight(self) -> float:
@@ -110,8 +105,56 @@ class AtomSearch:
         """The sum of `some` of the prior's terms at all combinations of `points`."""
         kinds, centres, weights = (x[some] for x in self._terms)
         columns, rows, delays = (
-            kernels[:, axis, :fine][kinds[:, None], at - centres[:, axis, None]].astype(np.float32)
+            _factors(kernels, axis, fine, kinds, centres, at)
             for axis, (at, fine) in enumerate(zip(points, self.grid.sizes, strict=True))
         )
         beams = (weights.astype(np.float32)[:, None] * columns)[:, :, None] * rows[:, None]
         return (beams.reshape(len(kinds), -1).T @ delays).reshape(*beams.shape[1:], -1)
+
+
+@exact
+def _novelties(
+    inverse: np.ndarray,
+    listed: np.ndarray,
+    overlaps: np.ndarray,
+    columns: np.ndarray,
+    rows: np.ndarray,
+    delays: np.ndarray,
+) -> np.ndarray:
+    count, novelty = len(listed), np.empty((len(columns), len(rows), len(delays)), np.float32)
+    in_delay, with_atoms = np.zeros((count, v.WIDTH), np.float32), np.empty((count, v.WIDTH), np.float32)
+    for start in range(0, len(delays), v.WIDTH):
+        for atom, place in np.ndindex(count, min(v.WIDTH, len(delays) - start)):
+            in_delay[atom, place] = overlaps[2, abs(listed[atom, 2] - delays[start + place])]
+        for column, row in np.ndindex(len(columns), len(rows)):
+            for atom in range(count):
+                in_beam = (
+                    overlaps[0, abs(listed[atom, 0] - columns[column])] * overlaps[1, abs(listed[atom, 1] - rows[row])]
+                )
+                v.store(with_atoms[atom], 0, in_beam * v.load(in_delay[atom], 0))
+            left = v.filled(1)
+            # Four vectors of the basis at a time share the reading. Each is made of the atoms up to its own.
+            for k in range(0, count, 4):
+                a = b = c = d = v.filled(0)
+                for atom in range(min(k + 4, count)):
+                    x = v.load(with_atoms[atom], 0)
+                    a, b = a + inverse[k, atom] * x, b + inverse[k + 1, atom] * x
+                    c, d = c + inverse[k + 2, atom] * x, d + inverse[k + 3, atom] * x
+                shares = a, b, c, d
+                for index in range(min(4, count - k)):
+                    left -= shares[index] * shares[index]
+            v.store(novelty[column, row], start, left, len(delays))
+    return novelty
+
+
+@exact
+def _factors(
+    kernels: np.ndarray, axis: int, size: int, kinds: np.ndarray, centres: np.ndarray, points: np.ndarray
+) -> np.ndarray:
+    """The terms of the prior along one axis of `size` points, [term, point]."""
+    factors = np.empty((len(kinds), len(points)), np.float32)
+    for term in range(len(kinds)):
+        for place in range(len(points)):
+            offset = points[place] - centres[term, axis]
+            factors[term, place] = kernels[kinds[term], axis, offset + size if offset < 0 else offset]
+    return factors

@@ -38,8 +38,8 @@ def writing(written: Written) -> float:
     near = [min(len(REACH), fine) for fine in model.grid.sizes]
     terms, later = (KINDS - 1) * (size + report.added), size + report.added / 2
     total += streams * _correlations(model, coarse) + 2 * size**3
-    total += 2 * (terms + first_look_atoms(model, size) ** 2) * math.prod(coarse)
-    looking = streams * _correlations(model, near) + 2 * (terms + later**2) * math.prod(near)
+    total += (2 * terms + first_look_atoms(model, size) ** 2) * math.prod(coarse)
+    looking = streams * _correlations(model, near) + (2 * terms + later**2) * math.prod(near)
     total += (report.added + 1) * (looking + (4 * streams + 3) * math.prod(coarse))
     taking = _transform(model, later, 1) + _correlations(model, coarse)
     total += report.added * (taking + flops.MULTIPLY_ADD * (entries + streams * math.prod(coarse)))
