@@ -8,7 +8,10 @@ import numba
 
 
 def compiled(**options: Any) -> Callable[[Callable], Any]:
-    """`numba.njit`, cached on disk where that is possible. `cache=True` would crash in a read-only install."""
+    """`numba.njit`, cached on disk where that is possible. `cache=True` would crash in a read-only install.
+
+    Numba watches only a function's own file. After changing what it calls in another, delete the `*.nbi` files.
+    """
 
     def decorate(function: Callable) -> Any:
         dispatcher = numba.njit(**options)(function)

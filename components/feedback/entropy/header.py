@@ -56,7 +56,7 @@ def field_priors(weights: Sequence[Array], frames: Frames, features: Array, of_p
 class HeaderCode:
     """The priors as whole numbers: `edges` [batch, field, choice + 1], and each field's `costs` [batch, choice].
 
-    Reports with the same budget may share a batch of one.
+    If all reports have the same `bits`, a batch of one serves them all.
     """
 
     def __init__(self, weights: Sequence[np.ndarray], frames: Frames, bits: np.ndarray, of_precoders: bool) -> None:

@@ -64,7 +64,7 @@ def read_points(
 ) -> int:
     """Fills in `received`, which starts as zeros, and returns how many predictions that took.
 
-    `left` and `first` [batch] are as `begin` takes them.
+    `left` [batch] is the code length after each header, and `first` the coefficient that the header holds, or 0.
     """
     context, predictions = new_context(model, _LANES), 0
     for group in range(0, len(coders), _LANES):
