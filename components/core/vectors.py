@@ -13,10 +13,9 @@ from functools import reduce
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
 from numba.extending import (
-    intrinsic,
     lower_builtin,
     make_attribute_wrapper,
     models,
@@ -28,6 +27,8 @@ from .compiled import exact_part
 
 WIDTH = 16
 Vector = Any
+# Its declared type does not know that callers leave out the first argument.
+intrinsic: Any = extending.intrinsic
 _WORD = ir.IntType(32)
 _FLOATS, _WORDS = ir.VectorType(ir.FloatType(), WIDTH), ir.VectorType(_WORD, WIDTH)
 
@@ -134,7 +135,7 @@ def _bounded(sign: str) -> Any:
 
 def _running_sums(builder: Any, x: list[Any]) -> list[Any]:
     for shift in (1, 2, 4, 8):
-        x = [builder.fadd(*x, _shuffled(builder, _FLOATS(None), *x, range(WIDTH - shift, 2 * WIDTH - shift)))]
+        x = [builder.fadd(*x, _shuffled(builder, _FLOATS(None), x[0], range(WIDTH - shift, 2 * WIDTH - shift)))]
     return x
 
 
@@ -233,7 +234,7 @@ def load(_: Any, row: Any, start: Any, stop: Any = None) -> Any:
         stored = _stored_as(context, row.dtype)
         address = _address(context, builder, row, values[0], values[1], stored)
         if isinstance(stop, types.Integer):
-            return _split(builder, _masked(builder, "load", address, *values[1:], stored))
+            return _split(builder, _masked(builder, "load", address, values[1], values[2], stored))
         return _split(builder, builder.load(address, align=4))
 
     return _like(row.dtype)(row, types.intp, types.intp if isinstance(stop, types.Integer) else types.none), generate
@@ -247,7 +248,9 @@ def store(_: Any, row: Any, start: Any, x: Any, stop: Any = None) -> Any:
         stored, parts = _stored_as(context, row.dtype), _parts(context, builder, x, values[2])
         address, value = _address(context, builder, row, values[0], values[1], stored), parts[0]
         if row.dtype == types.complex64:
-            value = _shuffled(builder, *parts, [place // 2 + place % 2 * WIDTH for place in range(2 * WIDTH)])
+            value = _shuffled(
+                builder, parts[0], parts[1], [place // 2 + place % 2 * WIDTH for place in range(2 * WIDTH)]
+            )
         elif row.dtype == types.int16:
             value = builder.trunc(builder.fptosi(value, _WORDS), stored)
         if isinstance(stop, types.Integer):

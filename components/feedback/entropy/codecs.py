@@ -226,7 +226,7 @@ class EntropyEV(EntropyCodec, PrecoderCodec):
         # A layer of which nothing was sent is all zero. The small offset gives it a definite direction.
         offset = 1e-3 * np.eye(self.rank, self.panel.ports, dtype=np.float32)[..., None]
         layers = self._read(bits).conj() + offset
-        return orthonormal_layers(layers) if self.rank > 1 else layers
+        return orthonormal_layers(layers) if self.rank > 1 else unit_norm(layers)
 
     def _normalized(self, report: np.ndarray) -> np.ndarray:
         vectors = unit_norm(report * (1 / rms(report))) * math.sqrt(self.panel.ports)

@@ -266,21 +266,19 @@ def accept(
 
 @exact_part
 def _remember(model: ContextModel, context: Context, lane: int, position: int, value: complex) -> None:
-    real, imag = (
-        min(max(value.real, -_LARGEST_VALUE), _LARGEST_VALUE),
-        min(max(value.imag, -_LARGEST_VALUE), _LARGEST_VALUE),
-    )
-    values, pairs, pools, places = (
-        context.values[lane],
-        context.pairs[lane],
-        context.pools[lane],
-        model.places[position],
-    )
-    values[position] = value = complex(real, imag)
+    values, pairs, pools = context.values[lane], context.pairs[lane], context.pools[lane]
+    values[position] = value = complex(_limited(value.real), _limited(value.imag))
+    places = model.places[position]
+    # An unsigned index spares Numba's test for a negative one.
     for link in range(LINKS):
         pairs[np.uint32(places[_PAIRS + link])] += value * values[np.uint32(places[_NEAR + link])].conjugate()
     for pool in model.writes[position]:
         pools[np.uint32(pool)] += squared_size(value)
+
+
+@exact_part
+def _limited(part: float) -> float:
+    return min(max(part, -_LARGEST_VALUE), _LARGEST_VALUE)
 
 
 @exact_part

@@ -60,7 +60,7 @@ def sgcs_loss(
             v.store(decoded[row], 0, v.filled(0j))
         for position in range(len(values)):
             if values[position]:
-                row, tap = divmod(np.uint32(order[position]), np.uint32(subbands))
+                row, tap = divmod(order[position], subbands)
                 v.store(
                     decoded[row],
                     0,

@@ -61,7 +61,13 @@ def radius(ring: Array, stretch: Array) -> Array:
     return ring + stretch / ring
 
 
-ring_radius = exact_part(radius)
+_radius = exact_part(radius)
+
+
+@exact_part
+def ring_radius(ring: int, stretch: float) -> float:
+    """`radius` in double precision, whatever the caller's types. Both ends must round it alike."""
+    return _radius(np.float64(ring), np.float64(stretch))
 
 
 @exact_part
@@ -71,7 +77,7 @@ def class_of(logarithm: float, limits: tuple[int, int]) -> int:
 
 
 @exact_part
-def limited_stretch(stretch: float) -> float:
+def limited_stretch(stretch: float) -> np.float32:
     return min(max(np.float32(stretch), np.float32(STRETCH_RANGE[0])), np.float32(STRETCH_RANGE[1]))
 
 

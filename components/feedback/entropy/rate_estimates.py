@@ -31,7 +31,7 @@ def estimate(powers: np.ndarray, step: float, each: np.ndarray) -> tuple[float, 
 
     `each` gets the bits of each coefficient, which follow from its power and the rarity of large ones so far.
     """
-    total, removed, earlier, counts = v.filled(0), v.filled(0), v.filled(0.5), v.cumsum(v.filled(1))
+    total, removed, earlier, counts = v.filled(0), 0.0, v.filled(0.5), v.cumsum(v.filled(1))
     for start in range(0, len(powers), WIDTH):
         in_steps = v.load(powers, start, len(powers)) * (1 / (step * step))
         cube = in_steps * in_steps * in_steps
@@ -39,8 +39,12 @@ def estimate(powers: np.ndarray, step: float, each: np.ndarray) -> tuple[float, 
         so_far = earlier + v.cumsum(sent)
         bits = sent * (2 + v.log2((1 + in_steps) * (1 + (start + counts) / so_far)))
         v.store(each, start, bits, len(each))
-        total, removed, earlier = total + bits, removed + sent * (in_steps - 0.2), v.filled(v.entry(so_far, WIDTH - 1))
-    return v.dot(total, 1), v.dot(removed, 1)
+        total, removed, earlier = (
+            total + bits,
+            removed + v.dot(sent, in_steps - 0.2),
+            v.filled(v.entry(so_far, WIDTH - 1)),
+        )
+    return v.dot(total, 1), removed
 
 
 @exact

@@ -7,7 +7,7 @@ import numpy as np
 
 from .arithmetic_coder import UNKNOWN, reader, writer, written
 from .beam_delay_frames import Frames
-from .context_model import FEATURES, PREDICTORS, context_model
+from .context_model import context_model
 from .header import LEVELS, HeaderCode
 from .quantizer import tables
 from .refiner import refine, refiner_places
@@ -56,12 +56,8 @@ class SharedModel:
         """
         coders, headers = reader(bits), np.full((len(bits), len(code.costs)), UNKNOWN)
         code_headers(coders, code.edges, headers)
-        left, shape = np.maximum(code.left(headers[:, None])[:, 0], 0), (len(bits), len(self.scan.order))
-        received = Received(
-            *(np.zeros(shape, kind) for kind in (np.complex64, np.complex64, np.int16, np.int16, bool)),
-            np.zeros((len(bits), training * shape[1], FEATURES), np.float32),
-            np.zeros((len(bits), training * shape[1], PREDICTORS), np.complex64),
-        )
+        left = np.maximum(code.left(headers[:, None])[:, 0], 0)
+        received = Received.zeros(len(bits), len(self.scan.order), training)
         first = self.first_coefficients(headers)
         return headers, received, read_points(coders, self.context, self.start, left, first, received, tables())
 

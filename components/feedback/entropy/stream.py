@@ -6,7 +6,7 @@ import numpy as np
 
 from ...core.compiled import exact
 from .arithmetic_coder import UNKNOWN, code_point, code_symbol
-from .context_model import FEATURES, ContextModel, accept, begin, enlist, new_context, predict, predictors
+from .context_model import FEATURES, PREDICTORS, ContextModel, accept, begin, enlist, new_context, predict, predictors
 from .quantizer import FINE, Tables
 
 # A chosen point, and the classes that were predicted for it.
@@ -29,6 +29,12 @@ class Received(NamedTuple):
     live: np.ndarray
     features: np.ndarray
     predictors: np.ndarray
+
+    @staticmethod
+    def zeros(batch: int, length: int, training: bool = False) -> "Received":
+        kinds, recorded = (np.complex64, np.complex64, np.int16, np.int16, bool), (batch, training * length)
+        records = np.zeros((*recorded, FEATURES), np.float32), np.zeros((*recorded, PREDICTORS), np.complex64)
+        return Received._make([*(np.zeros((batch, length), kind) for kind in kinds), *records])
 
 
 @exact

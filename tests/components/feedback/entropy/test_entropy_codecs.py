@@ -122,6 +122,14 @@ def test_the_gnb_gets_exactly_what_the_search_held_whatever_the_weights(seed):
     assert np.array_equal(received.values[received.ring > 0], chosen.values[:, 0][received.ring > 0])
 
 
+def test_both_ends_round_every_point_alike_on_the_outer_rings():
+    codec = make_codec("entropy-ad", PANEL, 52, bits=30_000, paths=2)
+    model = codec._model()
+    bits, chosen = codec._encode(noise(12, 1, 32, 52), model)
+    assert np.median(chosen.points["ring"]) > 30
+    assert np.array_equal(model.receive(codec._stream(bits), model.code)[1].values, chosen.values[:, 0])
+
+
 def test_the_tables_are_pinned():
     table = quantizer.tables()
     end_to_end = table.ring_edges + quantizer.TOTAL * np.arange(len(table.ring_edges))[:, None]

@@ -96,8 +96,7 @@ def test_the_network_is_exact_so_the_order_of_its_sums_cannot_matter(scale):
     bits = rng.integers(2, size=(11, 900))
 
     def received(weights):
-        fields = (np.zeros((11, 416), kind) for kind in (np.complex64, np.complex64, np.int16, np.int16, bool))
-        into = Received(*fields, np.zeros((0, 0, 0), np.float32), np.zeros((0, 0, 0), np.complex64))
+        into = Received.zeros(11, 416)
         model = context_model.context_model(weights, scan)
         read_points(reader(bits), model, 0, np.full(11, 900 * BIT), np.zeros(11), into, quantizer.tables())
         return into.values
@@ -116,7 +115,7 @@ def test_the_other_slices_of_a_report_of_rank_one_foretell_a_coefficient(axis):
     for size in shape:
         grid = np.multiply.outer(grid, np.exp(2j * np.pi * rng.random(size)).astype(np.complex64))
     values = scan.gather(grid[None])
-    hints = refiner.refiner_inputs(
-        Received(values, values, *np.zeros((5, *values.shape))), refiner.refiner_places(scan)
-    )[1]
+    hints = refiner.refiner_inputs(Received.zeros(*values.shape)._replace(values=values), refiner.refiner_places(scan))[
+        1
+    ]
     assert hints[..., 2 + axis] == pytest.approx(values / 20, abs=0.01)
