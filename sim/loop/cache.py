@@ -87,7 +87,7 @@ class Soundings:
 
     def __init__(self, channels: Channels, system: System) -> None:
         self._sound, self.count = partial(sound, channels, system), 1
-        self._by_snapshot: dict[int, Sounding] = {}
+        self._by_snapshot: dict[Hashable, Sounding] = {}
         self._latest: Sounding | None = None
 
     def at(self, snapshot: int) -> Sounding:
