@@ -19,7 +19,7 @@ _BLOCK_BYTES = 500e6
 # Complex copies of one user's band: shared by the chains for each report, and in use at any one time.
 _COPIES_PER_REPORT, _WORKING_COPIES = 1.5, 10
 # About as many series of `KEPT_BYTES` as a block can hold at once.
-_KEPT_SERIES = 3
+_KEPT_SERIES = 5
 # A study is cut into this many parts at least, unless its blocks would then have fewer users than this.
 _FEWEST_PARTS, _FEWEST_USERS = 4, 32
 

@@ -32,10 +32,12 @@ _log = logging.getLogger("csiloop")
 
 _THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 _ONE_THREAD = dict.fromkeys((*_THREAD_LIMITS, "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS"), "1")
+# Left alone, loky takes a block's arrays for a leak, and replaces the process.
+_HELPER_ENVIRONMENT = _ONE_THREAD | {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e18"}
 # A process with TensorFlow loaded, and the most that a study takes for each core unless it is asked to.
 _PROCESS_BYTES, _BYTES_PER_CORE = 1e9, 2e9
 # About how long a helper takes to load. One is started for every such stretch of work that is waiting.
-_START_S = 6
+_START_S = 5
 
 
 def usable_cores() -> int:
@@ -142,7 +144,7 @@ class LocalWorkers:
             if self._closed.is_set():
                 raise RuntimeError("the study has ended")
             if number not in self._helpers:
-                self._helpers[number] = loky.ProcessPoolExecutor(1, env=_ONE_THREAD)
+                self._helpers[number] = loky.ProcessPoolExecutor(1, env=_HELPER_ENVIRONMENT)
                 self._helpers[number].submit(_load, os.getpid())
             return self._helpers[number]
 

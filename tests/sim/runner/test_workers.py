@@ -20,19 +20,23 @@ from csiloop.sim.runner.part_queue import PartQueue
 from csiloop.sim.runner.plan import Plan
 from csiloop.sim.scenario.resolved import resolved_toml
 
-# A metric that holds the study's own process up until a helper has measured a block, or has been given up on.
+# A metric that holds the study's own process up until a helper is at its second part, or has been given up on.
 WAITING = """
 import os, signal, time
 from pathlib import Path
 
-GAIN = 1
+GAIN, HELD = 1, []
 
 def power(estimate):
     folder, deadline = Path(__file__).parent, time.monotonic() + 120
     if len(estimate) == 3 and str(os.getpid()) != (folder / "parent").read_text():
-        (folder / "helped").touch()
-        if (folder / "armed").exists():
-            os.kill(os.getpid(), signal.SIGKILL)
+        if not HELD:  # a helper that grows as much as a block makes it must not be replaced
+            HELD.append(b"1" * 400_000_000)
+            time.sleep(1.1)
+        else:
+            (folder / "helped").touch()
+            if (folder / "armed").exists():
+                os.kill(os.getpid(), signal.SIGKILL)
     while len(estimate) == 3 and not (folder / "helped").exists() and time.monotonic() < deadline:
         time.sleep(0.05)
     return GAIN * (abs(estimate) ** 2).mean(axis=(1, 2, 3))
