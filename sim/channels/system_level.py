@@ -2,7 +2,7 @@
 
 import copy
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -68,14 +68,24 @@ class _Corrected(tr38901.SystemLevelScenario):
         return self.los_probability.numpy()
 
     def get_param(self, parameter_name: str) -> Any:
-        """A parameter for each user. Sionna's method is slow, so it is asked once for NLOS, LOS and indoors."""
-        by_state = self._by_state
-        if parameter_name not in by_state:
+        return self.by_state(parameter_name, lambda probe: tr38901.SystemLevelScenario.get_param(probe, parameter_name))
+
+    def by_state(self, name: str, compute: Callable[[Any], Any]) -> Any:
+        """`compute(self)`, [batch, site, user, ...], for a value that is the same for all links in one state.
+
+        Sionna's methods are slow, so they are asked once for NLOS, LOS and indoors.
+        """
+        if name not in self._by_state:
             probe = copy.copy(self)
             probe._ut_loc, probe._bs_loc = tf.zeros((1, 3, 3)), tf.zeros((1, 1, 3))
             probe._los, probe._in_state = tf.constant([[[False, True, False]]]), tf.constant([[False, False, True]])
-            by_state[parameter_name] = tr38901.SystemLevelScenario.get_param(probe, parameter_name).numpy()[0, 0]
-        return tf.constant(by_state[parameter_name][self.los.numpy() + 2 * self.indoor.numpy()[:, None]])
+            self._by_state[name] = compute(probe).numpy()[0, 0]
+        return tf.constant(self._by_state[name][self.los.numpy() + 2 * self.indoor.numpy()[:, None]])
+
+    # Sionna slices these sizes out of a tensor, dozens of times in a draw.
+    batch_size = property(lambda self: self._ut_loc.shape[0])
+    num_ut = property(lambda self: self._ut_loc.shape[1])
+    num_bs = property(lambda self: self._bs_loc.shape[1])
 
 
 class _UMa(_Corrected, tr38901.UMaScenario):
@@ -93,14 +103,42 @@ class _RMa(_Corrected, tr38901.RMaScenario):
         return super().zod_offset * (180 / np.pi)
 
 
+class _LspGenerator(tr38901.LSPGenerator):
+    """Sionna's large-scale parameters, with less set-up for one user per batch entry."""
+
+    def topology_updated_callback(self) -> None:
+        def cross_correlation_root(scenario: Any) -> Any:
+            generator = tr38901.LSPGenerator(scenario)
+            generator._compute_cross_lsp_correlation_matrix()
+            return generator._cross_lsp_correlation_matrix_sqrt
+
+        scenario = self._scenario
+        self._cross_lsp_correlation_matrix_sqrt = scenario.by_state("cross-correlation", cross_correlation_root)
+        # A user has no neighbour in its batch entry, for any of the seven parameters.
+        self._spatial_lsp_correlation_matrix_sqrt = tf.ones((scenario.batch_size, scenario.num_bs, 7, 1, 1))
+
+
+class _RaysGenerator(tr38901.RaysGenerator):
+    """Sionna's rays, for one user per batch entry."""
+
+    def __init__(self, scenario: Any) -> None:
+        super().__init__(scenario)
+        # Sionna 1.2.2 has -0.1481 for -1.1481.
+        self._ray_offsets = tf.constant(RAY_OFFSETS, tf.float32)
+
+    def _shuffle_angles(self, angles: Any) -> Any:
+        """Sionna's shuffle, from the same random numbers. NumPy sorts them several times faster."""
+        rays = angles.shape[-1]
+        order = config.tf_rng.normal(angles.shape).numpy().reshape(-1, rays).argsort(kind="stable")
+        order += rays * np.arange(len(order))[:, None]
+        return tf.constant(angles.numpy().take(order).reshape(angles.shape))
+
+
 @functools.cache
 def generators(model: str, carrier_hz: float, line_of_sight: bool | None) -> tuple[Any, Any, Any]:
     """One set for each `line_of_sight`, because a Sionna scenario keeps a forced LOS state for good."""
     scenario = _RMa(carrier_hz) if model == "rma" else (_UMa if model == "uma" else _UMi)(carrier_hz, o2i_model="low")
-    rays = tr38901.RaysGenerator(scenario)
-    # Sionna 1.2.2 has -0.1481 for -1.1481.
-    rays._ray_offsets = tf.constant(RAY_OFFSETS, tf.float32)
-    return scenario, tr38901.LSPGenerator(scenario), rays
+    return scenario, _LspGenerator(scenario), _RaysGenerator(scenario)
 
 
 @contextmanager
