@@ -12,7 +12,7 @@ from csiloop.components.core.errors import CsiloopError, unknown_name
 from ...core.documents import validate
 from ...core.settings import AnyCase, Settings
 from ..base import LinkBudget
-from ..settings import CarrierSettings
+from ..settings import MOST_SUBCARRIERS, CarrierSettings
 from ..store import Content
 
 # The options that name a file's variables, or in Python hold the arrays themselves.
@@ -82,7 +82,7 @@ class ImportOptions(Settings):
     delay_axes: str | None = None
     port_order: PortOrder = PORT_ORDER
     uplink_port_order: PortOrder | None = None
-    subcarriers: int | None = Field(None, ge=2, le=65_536)
+    subcarriers: int | None = Field(None, ge=2, le=MOST_SUBCARRIERS)
     uplink_step: Literal[1, 2, 4] | None = None
     downlink_ghz: float = CarrierSettings().downlink_ghz
     uplink_ghz: float = CarrierSettings().uplink_ghz

@@ -63,6 +63,7 @@ def test_the_listing_knows_presets_and_paths(csiloop, save, gaussian):
         ("--panel 32", "ROWSxCOLUMNS"),
         ("--panel 4x4x3", "polarizations"),
         ("--spacing-khz 15000", "spacing_khz"),
+        ("--subcarriers 70000", "subcarriers.* 16,?384"),
         ("--downlink-ghz 2140", "downlink_ghz"),
         ("--preset cost", "unknown preset"),
         ("--downlink magnitudes", "is real"),
