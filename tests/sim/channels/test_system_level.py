@@ -6,11 +6,12 @@ import tensorflow as tf
 from sionna.phy import config
 from sionna.phy.channel import tr38901
 
+from csiloop.sim.channels.cdl import RAY_OFFSETS
 from csiloop.sim.channels.paths import Paths, rms_delay_spread
 from csiloop.sim.channels.settings import Deployment, GnbSettings, RaySettings, UeSettings
 from csiloop.sim.channels.source import open_channels
 from csiloop.sim.channels.synthesis import Arrays, link_paths, path_gains
-from csiloop.sim.channels.system_level import as_rays, draw_sionna, draw_system_level
+from csiloop.sim.channels.system_level import as_rays, draw_sionna, draw_system_level, generators, seeded_sionna
 
 ARRAYS = Arrays(GnbSettings(), UeSettings(), 2.14e9)
 
@@ -85,6 +86,21 @@ def test_spreads_follow_tr_38901(channel, log_delay, sigma_delay, log_departure,
         if expected is not None:
             measured = np.log10(np.median(circular_spread_deg(angles, rays.powers)))
             assert measured == pytest.approx(expected, abs=tolerance)
+
+
+@pytest.mark.parametrize("model", ["uma", "umi", "rma"])
+def test_the_faster_generators_draw_exactly_what_sionnas_do(model):
+    channel = RaySettings(model=model, indoor_fraction=0.4, site_distance_m=200)
+    scenario = draw_sionna(channel, 2.14e9, 40, seed=1)[0]
+    theirs = tr38901.LSPGenerator(scenario), tr38901.RaysGenerator(scenario)
+    theirs[1]._ray_offsets, drawn = tf.constant(RAY_OFFSETS, tf.float32), []
+    for draw_lsp, draw_rays in (generators(model, 2.14e9, None)[1:], theirs):
+        with seeded_sionna(2):
+            draw_lsp.topology_updated_callback()
+            draw_rays.topology_updated_callback()
+            rays = draw_rays(draw_lsp())
+        drawn.append([rays.aod, rays.zod, rays.aoa, rays.zoa, rays.xpr, rays.delays, rays.powers])
+    assert all(map(np.array_equal, *drawn))
 
 
 def test_the_los_ray_arrives_from_the_gnb():
