@@ -12,11 +12,13 @@ from typing import Any
 import numpy as np
 from numba.extending import register_jitable
 
-from csiloop.components.core.compiled import compiled
+from csiloop.components.core import vectors
+from csiloop.components.core.compiled import compiled, squared_size
 
 # Sums may be reordered, but NaN keeps its meaning.
 _OPTIONS = {"fastmath": {"reassoc", "contract", "arcp", "nsz", "afn"}, "error_model": "numpy"}
-_SOURCE_CHECKSUM = zlib.crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py"))))
+_SOURCES = [*sorted(Path(__file__).parent.rglob("*.py")), Path(vectors.__file__)]
+_SOURCE_CHECKSUM = zlib.crc32(b"".join(path.read_bytes() for path in _SOURCES))
 
 # A function that is compiled into the kernels that call it. It cannot allocate, and so need not count references to
 # arrays, which would take longer than its arithmetic.
@@ -27,13 +29,7 @@ def kernel(function: Callable) -> Any:
     """Compiles a function that Python calls."""
     # Numba files its cache under this name, and would not notice a change to a subroutine in another file.
     function.__qualname__ += f"_{_SOURCE_CHECKSUM:x}"
-    return compiled(nogil=True, **_OPTIONS)(function)
-
-
-@subroutine
-def squared(x: complex) -> float:
-    """|x|²."""
-    return x.real * x.real + x.imag * x.imag
+    return compiled(nogil=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
 
 
 @subroutine
@@ -49,7 +45,7 @@ def invert_row(factor: np.ndarray, row: int, loading: float) -> None:
         for j in range(row - step):
             entry += factor[np.uintp(row), j] * factor[k, j].conjugate()
         factor[row, k] = entry
-        rest -= squared(entry)
+        rest -= squared_size(entry)
     scale = 1 / np.sqrt(max(rest, 0.0) + loading)
     for k in range(row):
         weight = factor[row, k] * -scale
@@ -64,5 +60,5 @@ def inverse_diagonal(factor: np.ndarray, size: int, index: int) -> float:
     """One entry on the diagonal of TᴴT, for the first `size` rows of `invert_row`'s T."""
     entry = 0.0
     for row in range(index, size):
-        entry += squared(factor[row, index])
+        entry += squared_size(factor[row, index])
     return entry

@@ -7,6 +7,7 @@ import numpy as np
 
 from csiloop.components import CsiloopError
 
+from ..loop.prediction import TimeOfUse
 from ..loop.settings import rounded_up
 from ..signals.settings import System
 from .settings import SUBCARRIERS_PER_RB, LinkSettings
@@ -30,15 +31,16 @@ class TooFewSnapshotsError(CsiloopError):
 
 @dataclass(frozen=True)
 class Timeline:
-    """One PDSCH slot is simulated at each snapshot. `reports`, `delay`, `warm_up` and `round_trip` count snapshots.
+    """One PDSCH slot is simulated at each snapshot. `reports`, `warm_up` and `round_trip` count snapshots.
 
-    `subcarriers` counts those in whole resource blocks. `data_elements` is the data resource elements of one layer in
-    one slot. `slots_per_s` is the carrier's slot rate, less the share of the data elements that CSI-RS takes. A user
-    has blocks in flight at no more than `processes` snapshots.
+    `use` says which snapshots each report serves. `subcarriers` counts those in whole resource blocks.
+    `data_elements` is the data resource elements of one layer in one slot. `slots_per_s` is the carrier's slot rate,
+    less the share of the data elements that CSI-RS takes. A user has blocks in flight at no more than `processes`
+    snapshots.
     """
 
     reports: range
-    delay: int
+    use: TimeOfUse
     subcarriers: int
     data_elements: int
     slots_per_s: float
@@ -49,11 +51,11 @@ class Timeline:
     @property
     def snapshots(self) -> np.ndarray:
         """The snapshots that use each report, [report, slot]."""
-        return np.add.outer(self.reports, self.delay + np.arange(self.reports.step))
+        return np.add.outer(self.reports, self.use.snapshots)
 
     @property
     def scored_reports(self) -> slice:
-        return slice(self.warm_up // self.reports.step, None)
+        return slice(self.warm_up // self.use.slots, None)
 
     @classmethod
     def plan(cls, system: System, link: LinkSettings, adaptive: bool = False, predicts: bool = False) -> Self:
@@ -93,9 +95,8 @@ class Timeline:
         if pilot_slots_per_s >= slots_per_s:
             raise CsiloopError(f"pilots every {link.report_period_ms:g} ms would leave no room for data")
         processes = _processes(link, slots_per_s * slot_ms / 1e3, round_trip) if adaptive else 1
-        return cls(
-            reports, delay, band, elements, slots_per_s - pilot_slots_per_s, warm_up * period, round_trip, processes
-        )
+        use, slots_per_s = TimeOfUse(delay, period), slots_per_s - pilot_slots_per_s
+        return cls(reports, use, band, elements, slots_per_s, warm_up * period, round_trip, processes)
 
 
 def _processes(link: LinkSettings, slots_per_snapshot: float, round_trip: int) -> int:

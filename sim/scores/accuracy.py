@@ -44,7 +44,7 @@ class PerReport(Score):
             return setup.scored_snapshots, setup.report_snapshots.start, AT_ONCE
         timeline = Timeline.plan(setup, setup.link)
         scored = timeline.reports[timeline.scored_reports]
-        return scored[-(setup.feedback.reports or 0) :], timeline.reports.start, time_of_use(timeline)
+        return scored[-(setup.feedback.reports or 0) :], timeline.reports.start, timeline.use
 
     def measure(self, run: LoopRun, metrics: set[str]) -> dict[str, Samples]:
         *_, means = self.measure_in_steps(run, metrics)
@@ -88,10 +88,6 @@ def unpredicted_notices(loop: FeedbackLoop, scores: Iterable[Score]) -> list[str
     return [
         'Precoders are scored at the time of the CSI-RS. To see what prediction adds, set feedback.scored_at = "use".'
     ]
-
-
-def time_of_use(timeline: Timeline) -> TimeOfUse:
-    return TimeOfUse(timeline.delay, timeline.reports.step)
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from ..link.settings import LinkSettings
 from ..link.timeline import Timeline
 from ..loop.prediction import TimeOfUse
 from ..loop.run import MOST_LAYERS, LoopRun, PerReportArray
-from .accuracy import modes_of_report, time_of_use
+from .accuracy import modes_of_report
 
 # The fields of `Knowledge` that say what a report took, and whether it was of use.
 _FATES = ("bits", "used")
@@ -52,16 +52,16 @@ def arrived(run: LoopRun, timeline: Timeline) -> np.ndarray:
 
 def _modes(run: LoopRun, timeline: Timeline, link: LinkSettings, rank: int) -> PerReportArray:
     reported_rank, random = rank if run.loop.reports_precoders else None, link.precoder == "random"
-    return PerReportArray(_modes_at, (timeline.reports, time_of_use(timeline), reported_rank, link.prg, random))
+    return PerReportArray(_modes_at, (timeline.reports, timeline.use, reported_rank, link.prg, random))
 
 
 def _gains(timeline: Timeline, link: LinkSettings, rank: int) -> PerReportArray:
     random_prg = link.prg if link.precoder == "random" else None
-    return PerReportArray(_gains_at, (timeline.reports, time_of_use(timeline), rank, random_prg), axis=3)
+    return PerReportArray(_gains_at, (timeline.reports, timeline.use, rank, random_prg), axis=3)
 
 
 def _fates(timeline: Timeline, rank: int) -> list[PerReportArray]:
-    return [PerReportArray(_field_at, (timeline.reports, time_of_use(timeline), rank, name)) for name in _FATES]
+    return [PerReportArray(_field_at, (timeline.reports, timeline.use, rank, name)) for name in _FATES]
 
 
 def _field_at(run: LoopRun, index: int, snapshots: range, use: TimeOfUse, rank: int, name: str) -> np.ndarray:

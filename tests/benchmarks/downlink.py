@@ -162,16 +162,23 @@ def sionna():
 
 
 def speed():
-    print("CPU ms for one cell and slot, on 52 resource blocks with SLNR")
-    for antennas, users, count in ((1, 4, 32), (4, 10, 10)):
-        bench = Bench(channel={"users": count, "slots": 84}, carrier={}, ue={"antennas": antennas})
+    print("CPU ms for one cell and slot on 52 resource blocks, for reports of precoders | of the channel")
+    # Rows and columns of the panel, UE antennas, users in a cell, rank limit, cells in a block, and the precoder.
+    for rows, columns, antennas, users, rank, cells, precoder in (
+        (2, 8, 1, 4, 1, 12, "slnr"),
+        (2, 8, 4, 4, 4, 6, "slnr"),
+        (4, 16, 4, 8, 2, 1, "rzf"),
+        (4, 16, 4, 8, 2, 1, "slnr"),
+    ):
+        system = {"gnb": {"rows": rows, "columns": columns}, "ue": {"antennas": antennas}, "carrier": {}}
+        bench, took_ms = Bench(channel={"users": cells * users, "slots": 84}, **system), []
         for codec in ("etype2", "perfect"):
-            downlink = bench.downlink(codec, users=users, rank=antennas, precoder="slnr")
+            downlink = bench.downlink(codec, users=users, rank=rank, precoder=precoder)
             deliver(downlink)
             start = time.process_time()
             deliver(downlink)
-            took_ms = 1e3 * (time.process_time() - start) / (80 * count / users)
-            print(f"{users:3} users, {antennas} UE antennas, {codec:8}{took_ms:6.2f}")
+            took_ms.append(f"{1e3 * (time.process_time() - start) / (80 * cells):5.2f}")
+        print(f"{2 * rows * columns:3} ports, {users} users, {antennas} UE antennas, {precoder:4}", *took_ms, sep=" | ")
 
 
 if __name__ == "__main__":

@@ -68,10 +68,10 @@ class Downlink:
         """The next slot."""
         gnb, reports, answers = state
         slot, timeline = gnb.slot, self.timeline
-        (index, age), report, reported_ranks, answered = divmod(slot, timeline.reports.step), None, None, None
+        (index, age), report, reported_ranks, answered = divmod(slot, timeline.use.slots), None, None, None
 
         # A UE reports when it sees the CSI-RS, within the ranks that the gNB allows at that time.
-        measured = min((slot + timeline.delay) // timeline.reports.step + 1, len(timeline.reports))
+        measured = min((slot + timeline.use.delay) // timeline.use.slots + 1, len(timeline.reports))
         for later in range(index + (age > 0) + len(reports), measured):
             reports = (*reports, self._measure(later, np.repeat(gnb.limit.rank, gnb.rates.shape[1])))
         if age == 0:

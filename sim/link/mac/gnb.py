@@ -87,13 +87,13 @@ class Gnb:
         link, timeline, band = self.link, self.timeline, self.band
         previous = state.waiting[-1][0] if state.waiting else None
         due, (slot, belief, margin, limit, rates, held, reported, waiting) = self._learn(state, acks)
-        age, probing = slot % timeline.reports.step, slot < LEARNING_SLOTS
+        age, probing = slot % timeline.use.slots, slot < LEARNING_SLOTS
 
         held = held if report is None else hold(report, held, band, link.rank)
         assert held is not None, "the first slot needs a report"
         if reported is None or age < held.modes.shape[2]:
             reported, previous = forecast.from_reports(held, age), None
-        stale = forecast.staleness(held, (timeline.delay + age + 1) / (timeline.reports.step + 1))
+        stale = forecast.staleness(held, (timeline.use.delay + age + 1) / (timeline.use.slots + 1))
         choices = self._forecaster.forecast(reported, stale, belief)
         if report is not None and link.rank > 1:
             limit = next_limit(limit, choices, held.ranks, band.shares, probing)

@@ -20,7 +20,7 @@ def lost_blocks(
     rngs = [[stream(seed, "pdsch", user_id) for user_id in cell] for cell in true_channel.user_ids]
     lost, ranks = np.zeros((cells, users)), np.full(users, link.rank)
     for slot in range(timeline.warm_up, timeline.snapshots.size):
-        report, age = divmod(slot, timeline.reports.step)
+        report, age = divmod(slot, timeline.use.slots)
         if age < modes.shape[2]:
             precoders = precode_without_cqi(modes[:, report, age], sinr_db, link)
             noise_vars = true_channel.noise_vars(precoders, sinr_db)

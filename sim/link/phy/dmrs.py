@@ -9,11 +9,14 @@ import math
 
 import numpy as np
 
-from csiloop.components.core.arrays import pad, phasor
+from csiloop.components.core import vectors
+from csiloop.components.core.arrays import phasor
+from csiloop.components.core.compiled import squared_size
 from csiloop.components.core.grid import PREFIX_FRACTION
 
-from ..kernels import kernel, squared, subroutine
+from ..kernels import kernel, subroutine
 from ..settings import DMRS_PORTS, DMRS_SYMBOLS
+from .modes import in_blocks
 
 _GROUPS = 2
 # The power gathered by despreading a pair of subcarriers on both symbols.
@@ -122,7 +125,7 @@ def _add_losses(
     amplitudes: np.ndarray,
 ) -> None:
     (cells, _, users), rx = ranks.shape, arrived.shape[3]
-    work = np.empty(len(strengths), np.float32)
+    covariance = np.empty(projections.shape[2], np.float32)
     for subband in subbands:
         start, tones = edges[subband], edges[subband + 1] - edges[subband]
         prgs = tones // prg_pairs
@@ -136,11 +139,11 @@ def _add_losses(
                         for pair in range(min(prg_pairs, tones - prg * prg_pairs)):
                             for antenna in range(rx):
                                 entry = arrived[cell, start + prg * prg_pairs + pair, user, antenna, layer]
-                                total += squared(entry)
+                                total += squared_size(entry)
                                 if prg < prgs:
                                     pairs[pair, prg * rx + antenna] = entry
                     noise_var = noise_vars[cell, user] / _SPREADING_GAIN
-                    error = _best_filter(pairs, _turn(pairs), noise_var, 0.0, projections, strengths, work)[1]
+                    error = _best_filter(pairs, _turn(pairs), noise_var, 0.0, projections, strengths, covariance)[1]
                     errors[cell, subband, user] += error
                     # What a Wiener filter misses of a channel is lost to the signal too. That shows below about -5 dB.
                     missed = error / (total / (rx * tones) + 1e-30)
@@ -167,8 +170,8 @@ def _chosen_filter(
     pairs: np.ndarray, noise_var: float, projections: np.ndarray, strengths: np.ndarray
 ) -> tuple[int, float, float]:
     """`_best_filter` for noisy `pairs` that have had their mean delay removed."""
-    work = np.empty(len(strengths), np.float32)
-    return _best_filter(pairs, 1 + 0j, noise_var, noise_var, projections, strengths, work)
+    covariance = np.empty(projections.shape[2], np.float32)
+    return _best_filter(pairs, 1 + 0j, noise_var, noise_var, projections, strengths, covariance)
 
 
 @subroutine
@@ -176,9 +179,8 @@ def _turn(pairs: np.ndarray) -> complex:
     """The mean step from pair to pair of `pairs` [pair, prg], as a phasor."""
     total = 1e-30 + 0j
     for pair in range(len(pairs) - 1):
-        for prg in range(pairs.shape[1]):
-            total += pairs[pair, prg].conjugate() * pairs[pair + 1, prg]
-    return total * (1 / np.sqrt(squared(total)))
+        total += _correlation(pairs, pair, pair + 1)
+    return total * (1 / np.sqrt(squared_size(total)))
 
 
 @subroutine
@@ -189,56 +191,61 @@ def _best_filter(
     present: float,
     projections: np.ndarray,
     strengths: np.ndarray,
-    work: np.ndarray,
+    covariance: np.ndarray,
 ) -> tuple[int, float, float]:
     """The filter with the lowest mean squared error under `noise_var` (Stein's estimate), that error, and the power.
 
     `pairs` [pair, prg] hold noise of variance `present`, and their mean delay shows as the step `turn`.
+    `covariance` is room for the entries of `_filter_tables`.
     """
-    (count, prgs), spreads = pairs.shape, len(_SPREADS)
-    # `work` first holds the energy in each mode of each filter, and then the error that the filter leaves in it.
-    for mode in range(len(work)):
-        work[mode] = -present
+    count, prgs = pairs.shape
     entry, power, back = 0, 0.0, 1 / prgs + 0j
     for lag in range(count):
         for pair in range(count - lag):
-            total = np.complex64(0)
-            for prg in range(prgs):
-                total += pairs[pair, prg].conjugate() * pairs[pair + lag, prg]
-            covariance = np.float32((total * back).real)
-            power += covariance / count if lag == 0 else 0.0
-            for mode in range(len(work)):
-                work[mode] += covariance * projections[entry, mode]
+            covariance[entry] = (_correlation(pairs, pair, pair + lag) * back).real
+            power += covariance[entry] / count if lag == 0 else 0.0
             entry += 1
         back *= turn.conjugate()
-    strength, noise, one = max(power - present, present / 10 + 1e-20), np.float32(noise_var), np.float32(1)
-    for mode in range(len(work)):
-        lost = noise / (np.float32(strength) * strengths[mode] + noise)
-        work[mode] = work[mode] * lost * lost + noise * (one - lost) * (one - lost)
-    best, lowest = 0, 1e300
-    for spread in range(spreads):
-        error = 0.0
+    strength, best, lowest = max(power - present, present / 10 + 1e-20), 0, 1e300
+    # Each vector holds a group of filters.
+    for group in range(len(strengths)):
+        errors = vectors.filled(0.0)
         for mode in range(count):
-            error += work[mode * spreads + spread]
-        if error < lowest:
-            best, lowest = spread, error
+            energy = vectors.filled(-present)
+            for entry in range(len(covariance)):
+                energy += covariance[entry] * vectors.load(projections[group, mode, entry], 0)
+            lost = noise_var / (strength * vectors.load(strengths[group, mode], 0) + noise_var)
+            errors += energy * lost * lost + noise_var * (1 - lost) * (1 - lost)
+        for index in range(min(vectors.WIDTH, len(_SPREADS) - group * vectors.WIDTH)):
+            if vectors.entry(errors, index) < lowest:
+                best, lowest = group * vectors.WIDTH + index, vectors.entry(errors, index)
     return best, lowest / count, strength
+
+
+@subroutine
+def _correlation(pairs: np.ndarray, earlier: int, later: int) -> complex:
+    total = 0j
+    for prg in range(pairs.shape[1]):
+        total += pairs[earlier, prg].conjugate() * pairs[later, prg]
+    return total
 
 
 @functools.cache
 def _filter_tables(width: int) -> tuple[np.ndarray, np.ndarray]:
-    """What each entry of the pairs' covariance adds to the energy in each mode [entry, mode], and the modes' strengths.
+    """What each entry of the pairs' covariance adds to the energy in each filter's modes, and the modes' strengths.
 
-    The entries run along the main diagonal and then along each one above it. The modes are those of all filters, with
-    the filter counting fastest, and are filled up to a length that suits vector instructions.
+    These are [group, mode, entry, filter] and [group, mode, filter]. The entries run along the main diagonal, and then
+    along each one above it.
     """
     basis, strengths, _ = _wiener_factors(0, width)
     count = basis.shape[1]
     lag, pair = np.nonzero(np.add.outer(range(count), range(count)) < count)
-    projections = (basis[:, pair] * basis[:, pair + lag] * np.where(lag, 2, 1)[:, None]).transpose(1, 2, 0)
-    rows = np.vstack([projections.reshape(len(lag), -1), strengths.T.ravel()]).astype(np.float32)
-    rows = pad(rows, 64 * -(-strengths.size // 64))
-    return rows[:-1], rows[-1]
+    projections = basis[:, pair] * basis[:, pair + lag] * np.where(lag, 2, 1)[:, None]
+
+    def in_groups(by_filter: np.ndarray) -> np.ndarray:
+        return np.ascontiguousarray(np.moveaxis(in_blocks(by_filter.T, vectors.WIDTH), -2, 0), np.float32)
+
+    return in_groups(projections), in_groups(strengths)
 
 
 @functools.cache

@@ -4,7 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from ..kernels import invert_row, kernel, squared, subroutine
+from csiloop.components.core.compiled import squared_size
+
+from ..kernels import invert_row, kernel, subroutine
 from ..settings import LinkSettings, is_users_own
 from .own_precoder import own_precoders
 
@@ -55,7 +57,7 @@ def precode_without_cqi(modes: np.ndarray, sinr_db: np.ndarray, link: LinkSettin
 def _power(row: np.ndarray) -> float:
     total = 0.0
     for port in range(len(row)):
-        total += squared(row[port])
+        total += squared_size(row[port])
     return total
 
 

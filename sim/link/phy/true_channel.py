@@ -1,20 +1,23 @@
 """The true downlink at the time of transmission. Nothing at the gNB reads it."""
 
+import math
+
 import numpy as np
 
 from csiloop.components import CsiloopError
 from csiloop.components.core.arrays import adjoint
+from csiloop.components.core.compiled import squared_size
 
 from ...channels.base import Channels
 from ...channels.paths import PathChannels, prefix_gain
-from ..kernels import kernel, squared, subroutine
+from ..kernels import kernel, subroutine
 from ..timeline import Timeline
 from .modes import in_blocks
 from .pdsch import TABLE_TONES, TONE_STEP
 
 # Forming a slot's channel costs more than the rest of the slot, so a run that fits in this much keeps it for all chains
-# and SNRs. A larger run holds one slot at a time.
-_MOST_KEPT_BYTES = 640 * 2**20
+# and SNRs. A larger run holds only the few slots that are formed together.
+_MOST_KEPT_BYTES, _SLOTS_FORMED = 640 * 2**20, 4
 # A late path's direction that is this much weaker than the strongest is rounding.
 _NEGLIGIBLE = 1e-6
 # This many layers are formed in one pass over the ports, which is then limited by arithmetic rather than by memory.
@@ -60,15 +63,16 @@ class TrueChannel:
 
         A precoder per subcarrier is given on the table tones alone.
         """
-        if slot in self._kept:
-            return self._kept[slot].through(precoders, served)
-        tones = np.arange(self.timeline.subcarriers)[TABLE_TONES]
-        response = self._channels.response("downlink", tones, self._snapshots[slot : slot + 1])
-        width = min(-(-self.prg_subcarriers // TONE_STEP), len(tones))
-        channel = PrgChannel(response.reshape(*self.user_ids.shape, *response.shape[2:]), width)
-        if response.nbytes * len(self._snapshots) <= _MOST_KEPT_BYTES:
-            self._kept[slot] = channel
-        return channel.through(precoders, served)
+        if slot not in self._kept:
+            tones, slots = np.arange(self.timeline.subcarriers)[TABLE_TONES], slice(slot, slot + _SLOTS_FORMED)
+            shape = *self.user_ids.shape, self.rx_antennas, self._channels.panel.ports, len(tones)
+            if 8 * math.prod(shape) * len(self._snapshots) > _MOST_KEPT_BYTES:
+                self._kept.clear()
+            width = min(-(-self.prg_subcarriers // TONE_STEP), len(tones))
+            by_slot = self._channels.response("downlink", tones, self._snapshots[slots]).swapaxes(0, 1)
+            for later, response in enumerate(by_slot, slot):
+                self._kept[later] = PrgChannel(response.reshape(shape), width)
+        return self._kept[slot].through(precoders, served)
 
     def on_all_subcarriers(self, slot: int, users: np.ndarray, precoders: np.ndarray) -> np.ndarray:
         """What `users` of one cell receive under its `precoders` [prg, layer, port], [user, rx, layer, subcarrier]."""
@@ -85,11 +89,11 @@ class TrueChannel:
 
 
 def _late_modes(channels: Channels) -> tuple[np.ndarray, np.ndarray]:
-    """The few modes [mode, port] of each user's Σ (1 − c²)·gᴴg over paths, and the user of each [mode].
+    """The few modes [mode, port] of each user's Σ (1 − c²)·gᴴg over paths, and where each user's start [user + 1].
 
     That is a mean over snapshots and UE antennas. Most users have no path past the prefix, and so no mode.
     """
-    modes, owners = [np.zeros((0, channels.panel.ports), np.complex64)], []
+    modes, counts = [np.zeros((0, channels.panel.ports), np.complex64)], np.zeros(len(channels) + 1, int)
     if isinstance(channels, PathChannels):
         gains, delays_s = channels.downlink
         lost = np.sqrt(1 - prefix_gain(delays_s, channels.carrier.spacing_hz) ** 2)
@@ -99,8 +103,8 @@ def _late_modes(channels: Channels) -> tuple[np.ndarray, np.ndarray]:
             powers, vectors = np.linalg.eigh(adjoint(rows) @ rows / (gains.shape[1] * gains.shape[2]))
             strong = powers > _NEGLIGIBLE * powers.max()
             modes.append(adjoint(vectors[:, strong] * np.sqrt(powers[strong])))
-            owners += [user] * strong.sum()
-    return np.ascontiguousarray(np.concatenate(modes)), np.array(owners, int)
+            counts[user + 1] = strong.sum()
+    return np.ascontiguousarray(np.concatenate(modes)), counts.cumsum()
 
 
 @kernel
@@ -118,18 +122,20 @@ def _fill_arrived(blocks: np.ndarray, precoders: np.ndarray, served: np.ndarray,
 
 
 @kernel
-def _add_late_power(modes: np.ndarray, owners: np.ndarray, precoders: np.ndarray, noise_vars: np.ndarray) -> None:
+def _add_late_power(modes: np.ndarray, firsts: np.ndarray, precoders: np.ndarray, noise_vars: np.ndarray) -> None:
     (_, prgs, most, ports), users = precoders.shape, noise_vars.shape[1]
     beams, arrived = np.zeros((most + _AT_ONCE, 2, ports), np.float32), np.empty(most, np.complex64)
-    for prg in range(prgs):
-        cell, layers = -1, 0
-        for mode in range(len(modes)):
-            if owners[mode] // users != cell:
-                cell = owners[mode] // users
-                layers = _split(precoders[cell, prg], beams)
-            _beamform(modes[mode], beams, layers, arrived)
-            for layer in range(layers):
-                noise_vars[cell, owners[mode] - cell * users] += squared(arrived[layer]) / prgs
+    for cell in range(len(precoders)):
+        start, stop = firsts[cell * users], firsts[(cell + 1) * users]
+        for prg in range(prgs if stop > start else 0):
+            layers = _split(precoders[cell, prg], beams)
+            for user in range(users):
+                total = 0.0
+                for mode in range(firsts[cell * users + user], firsts[cell * users + user + 1]):
+                    _beamform(modes[mode], beams, layers, arrived)
+                    for layer in range(layers):
+                        total += squared_size(arrived[layer])
+                noise_vars[cell, user] += total / prgs
 
 
 @subroutine
@@ -141,7 +147,7 @@ def _split(precoders: np.ndarray, beams: np.ndarray) -> int:
         for port in range(precoders.shape[1]):
             entry = precoders[layer, port]
             beams[layer, 0, port], beams[layer, 1, port] = entry.real, entry.imag
-            sent += squared(entry)
+            sent += squared_size(entry)
         if sent != 0:
             layers = layer + 1
     return layers
@@ -158,6 +164,7 @@ def _beamform(channel: np.ndarray, beams: np.ndarray, layers: int, arrived: np.n
             b += channel[port] * complex(some[1, 0, port], some[1, 1, port])
             c += channel[port] * complex(some[2, 0, port], some[2, 1, port])
             d += channel[port] * complex(some[3, 0, port], some[3, 1, port])
-        for offset, total in enumerate((a, b, c, d)):
+        totals = a, b, c, d
+        for offset in range(_AT_ONCE):
             if first + offset < layers:
-                arrived[first + offset] = total
+                arrived[first + offset] = totals[offset]

@@ -17,6 +17,7 @@ from csiloop.sim.link.phy.bler_tables import bler_table
 from csiloop.sim.link.phy.true_channel import TrueChannel
 from csiloop.sim.link.settings import LinkSettings
 from csiloop.sim.link.timeline import Timeline
+from csiloop.sim.loop.prediction import AT_ONCE
 
 BAND = 132
 
@@ -27,7 +28,7 @@ def one_path_channel(delay_s, ports=8):
     ids, carrier = np.zeros(1, int), CarrierSettings(resource_blocks=BAND // 12)
     channels = PathChannels(Panel(1, ports), carrier, np.zeros(1), ids, np.zeros(1), paths, None)
     precoders = np.full((1, 6, 1, ports), ports**-0.5, np.complex64)
-    return TrueChannel(channels, Timeline(range(1), 0, BAND, 10 * BAND, 1e3), 1, 24), precoders
+    return TrueChannel(channels, Timeline(range(1), AT_ONCE, BAND, 10 * BAND, 1e3), 1, 24), precoders
 
 
 def table_sinrs(true_channel, precoders, snr_db):
@@ -141,16 +142,16 @@ def test_what_arrives_is_the_channel_times_the_precoders(monkeypatch, layers, ke
     monkeypatch.setattr(true_channel_module, "_MOST_KEPT_BYTES", kept_bytes)
     rng, carrier, ids = np.random.default_rng(layers), CarrierSettings(resource_blocks=5), np.arange(6)
     delays_s = np.array([[0, 1, 2], [0, 6, 9]])[[1, 0, 1, 0, 1, 1]] * 1e-6
-    paths = Paths(complex_normal(rng, (6, 3, 2, 12, 3)), delays_s)
-    channels = PathChannels(Panel(1, 12), carrier, np.zeros(3), ids, np.zeros(6), paths, None)
-    true_channel = TrueChannel(channels, Timeline(range(3), 0, 60, 600, 1e3), 3, 24)
+    paths = Paths(complex_normal(rng, (6, 7, 2, 12, 3)), delays_s)
+    channels = PathChannels(Panel(1, 12), carrier, np.zeros(7), ids, np.zeros(6), paths, None)
+    true_channel = TrueChannel(channels, Timeline(range(7), AT_ONCE, 60, 600, 1e3), 3, 24)
     precoders, served = complex_normal(rng, (2, 3, layers, 12)), rng.random((2, 3, 3)) < 0.7
     precoders[0, 1, layers // 2 :] = precoders[1, 0, 0] = 0
-    response, prgs = channels.through_prefix().response()[..., 2::4].reshape(2, 3, 3, 2, 12, 15), np.arange(15) // 6
-    for slot in (2, 0, 2):
+    response, prgs = channels.through_prefix().response()[..., 2::4].reshape(2, 3, 7, 2, 12, 15), np.arange(15) // 6
+    for slot in (*range(7), 1):
         expected = np.einsum("curpt,ctlp,ctu->cturl", response[:, :, slot], precoders[:, prgs], served[:, prgs])
         np.testing.assert_allclose(true_channel.on_table_tones(slot, precoders, served)[:, :15], expected, atol=1e-4)
-    assert len(true_channel._kept) == (2 if kept_bytes else 0)
+    assert len(true_channel._kept) == (7 if kept_bytes else 4)
 
     lost = 1 - np.minimum(1 + 144 / 2048 - delays_s * 15e3, 1) ** 2
     by_path = np.abs(np.einsum("usrpn,uglp->usrgln", paths.gains, precoders[ids // 3])) ** 2
