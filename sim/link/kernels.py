@@ -41,10 +41,11 @@ def invert_row(factor: np.ndarray, row: int, loading: float) -> None:
     """
     rest = factor[row, row].real
     for step in range(row):
-        k, entry = np.uintp(row - 1 - step), 0j
+        # An unsigned index spares Numba the check for a negative one, which would stop it from vectorising.
+        last, entry = np.uintp(row - 1 - step), 0j
         for j in range(row - step):
-            entry += factor[np.uintp(row), j] * factor[k, j].conjugate()
-        factor[row, k] = entry
+            entry += factor[np.uintp(row), j] * factor[last, j].conjugate()
+        factor[row, last] = entry
         rest -= squared_size(entry)
     scale = 1 / np.sqrt(max(rest, 0.0) + loading)
     for k in range(row):

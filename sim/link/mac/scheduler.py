@@ -84,7 +84,7 @@ def schedule(
             served, first = ranks[cell, subband], subband * judged
             count = _add_greedily(forecast, cell, first, weights[cell], offered[cell], served, work)
             for index in range(judged):
-                layers = _expect(forecast, cell, first, index, served, count, np.int64(0), work)
+                layers = _expect(forecast, cell, first, index, served, count, 0, work)
                 for place in range(count):
                     user, share = work.joined[place], shares[subband] / judged
                     sinr, leakage, rank = work.sinrs[place], work.leakage[place], served[user]

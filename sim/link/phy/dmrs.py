@@ -99,9 +99,9 @@ def estimation_losses(
 ) -> tuple[np.ndarray, np.ndarray]:
     """What the errors of `estimate_channel` are expected to cost, in subbands whose PRGs have `prg_widths` subcarriers.
 
-    The arguments are those of `mmse.scheduled_sinrs`, on every `PAIR_STEP`-th subcarrier, with `noise_vars`
-    [cell, user]. Returns the errors' variance over all of a user's layers [cell, subband, user], and the share of each
-    layer's amplitude that is kept [cell, subband, layer].
+    The first three arguments are those of `mmse.scheduled_sinrs`, on every `PAIR_STEP`-th subcarrier, and `noise_vars`
+    is [cell, user]. Returns the errors' variance over all of a user's layers [cell, subband, user], and the share of
+    each layer's amplitude that is kept [cell, subband, layer].
     """
     errors, amplitudes = np.zeros(ranks.shape), np.ones((*ranks.shape[:2], arrived.shape[-1]))
     for width in set(prg_widths):

@@ -1,31 +1,37 @@
 """The MMSE-IRC receiver. It whitens the interference and noise, and then inverts I + HᴴH of the whitened channel."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from ..kernels import inverse_diagonal, invert_row, kernel, subroutine
 
 
+class Estimation(NamedTuple):
+    """What the UEs know of their channel and interference.
+
+    A UE takes the interference to be its mean over `window` tones, and adds `noise_vars` [cell, subband, user]. It
+    keeps `amplitudes` [cell, subband, layer] of its own layers.
+    """
+
+    window: int
+    noise_vars: np.ndarray
+    amplitudes: np.ndarray
+
+
 def scheduled_sinrs(
-    arrived: np.ndarray,
-    ranks: np.ndarray,
-    edges: np.ndarray,
-    window: int,
-    noise_vars: np.ndarray,
-    amplitudes: np.ndarray,
-    most_layers: int,
+    arrived: np.ndarray, ranks: np.ndarray, edges: np.ndarray, estimation: Estimation, most_layers: int
 ) -> np.ndarray:
     """The SINRs [cell, user, layer, tone] of users with up to `most_layers`. They are NaN where nothing is sent.
 
     `arrived` [cell, tone, user, rx, layer] is the channel times the precoders. In the subbands between the tones
-    `edges`, the users take `ranks` [cell, subband, user] of the layers in turn. A UE takes the interference to be its
-    mean over `window` tones, and adds `noise_vars` [cell, subband, user]. It keeps `amplitudes` [cell, subband, layer]
-    of its own layers.
+    `edges`, the users take `ranks` [cell, subband, user] of the layers in turn.
     """
     cells, _, users, rx, _ = arrived.shape
     assert most_layers <= rx, "a UE needs an antenna for each layer"
     sinrs = np.full((cells, users, most_layers, edges[-1]), np.nan, np.float32)
     # A tuple's length is part of its type, so the kernel is compiled with its loops over the antennas unrolled.
-    _fill_sinrs((0,) * rx, np.ascontiguousarray(arrived), ranks, edges, window, noise_vars, amplitudes, sinrs)
+    _fill_sinrs((0,) * rx, np.ascontiguousarray(arrived), ranks, edges, estimation, sinrs)
     return sinrs
 
 
@@ -35,12 +41,10 @@ def _fill_sinrs(
     arrived: np.ndarray,
     ranks: np.ndarray,
     edges: np.ndarray,
-    window: int,
-    noise_vars: np.ndarray,
-    amplitudes: np.ndarray,
+    estimation: Estimation,
     sinrs: np.ndarray,
 ) -> None:
-    (cells, subbands, users), rx = ranks.shape, len(antennas)
+    (cells, subbands, users), rx, (window, noise_vars, amplitudes) = ranks.shape, len(antennas), estimation
     whitener, whitened = np.empty((rx, rx), np.complex128), np.empty((rx, rx), np.complex128)
     factor = np.empty((rx, rx), np.complex128)
     for cell in range(cells):
@@ -80,8 +84,8 @@ def ideal_sinrs(arrived: np.ndarray, rank: int, noise_vars: np.ndarray) -> np.nd
     `arrived` is [cell, tone, user, rx, layer], and `noise_vars` [cell, user].
     """
     cells, tones, users, _, layers = arrived.shape
-    ranks, amplitudes = np.full((cells, 1, users), rank), np.ones((cells, 1, layers))
-    return scheduled_sinrs(arrived, ranks, np.array([0, tones]), 1, noise_vars.reshape(ranks.shape), amplitudes, rank)
+    exact = Estimation(1, noise_vars.reshape(cells, 1, users), np.ones((cells, 1, layers)))
+    return scheduled_sinrs(arrived, np.full((cells, 1, users), rank), np.array([0, tones]), exact, rank)
 
 
 @kernel

@@ -13,7 +13,7 @@ from csiloop.components.core.arrays import phasor
 from ...core.seeding import complex_normal
 from ..settings import DMRS_SYMBOLS, SUBCARRIERS_PER_RB, LinkSettings
 from . import dmrs
-from .mmse import equalizer, scheduled_sinrs
+from .mmse import Estimation, equalizer, scheduled_sinrs
 from .qam import demodulate, modulate
 from .transport import TransportFormat, transport_format
 
@@ -164,4 +164,5 @@ def slot_sinrs(
         errors, amplitudes = dmrs.estimation_losses(arrived, ranks, edges, prg_widths, noise_vars)
         # Weights and soft bits that rest on a covariance from N samples lose about 1/N of the SINR per UE antenna.
         amplitudes *= max(1 - rx / (DMRS_SYMBOLS * _WINDOW), 0) ** 0.5
-    return scheduled_sinrs(arrived, ranks, edges, window, noise_vars[:, None] + errors, amplitudes, link.rank)
+    estimation = Estimation(window, noise_vars[:, None] + errors, amplitudes)
+    return scheduled_sinrs(arrived, ranks, edges, estimation, link.rank)

@@ -32,6 +32,13 @@ def test_cqi_is_the_highest_that_loses_a_tenth_at_most():
     assert reported_gains_db(np.array([1]), np.array([[7]]), ELEMENTS).item() == pytest.approx(edge_db + 1)
 
 
+def test_cqi_follows_the_effective_sinr_of_a_selective_channel():
+    table = bler_table(ELEMENTS)
+    for snrs_db in np.random.default_rng(0).normal(np.arange(0, 28, 2)[:, None], 4, (14, 20)):
+        decodable = (table.bler(10 ** (snrs_db.astype("f") / 10)) <= 0.1)[1::2]
+        assert cqis(snrs_db, [0] * 20) == [2 + np.flatnonzero(decodable).max()]
+
+
 def test_a_subbands_cqi_lies_between_one_below_and_two_above_the_wideband_cqi():
     snrs_db = bler_table(ELEMENTS).needed_db(0.1)[11] + np.array([*[1] * 60, -9, 3, 5, 15])
     # Subband 1 has no pilot.
@@ -150,6 +157,17 @@ def test_the_outer_loop_learns_how_much_leaks(share):
     belief = settle(true_db, expectation(30.0), 0.1)[1]
     shares = [outer_loop.leaking_share(terms, user, 0) for terms in belief.mean for user in range(3)]
     assert np.median(shares) == pytest.approx(share, rel=0.35)
+
+
+def test_the_order_of_the_users_does_not_change_what_the_cell_learns():
+    rng, belief = np.random.default_rng(0), outer_loop.first_belief(4, 3)
+    needed_db, answers = rng.normal(10, 3, (4, 3)), rng.integers(-1, 2, (4, 3))
+    forwards, backwards = (
+        outer_loop.learn(belief, expectation(30.0), needed_db[:, order], answers[:, order].copy()).mean[:, :5]
+        for order in ([0, 1, 2], [2, 1, 0])
+    )
+    np.testing.assert_allclose(forwards, backwards, atol=1e-9)
+    assert np.abs(forwards - belief.mean[:, :5]).max() > 0.3
 
 
 def test_reports_serve_later_slots_and_overheads_are_deducted():

@@ -159,6 +159,14 @@ def test_what_arrives_is_the_channel_times_the_precoders(monkeypatch, layers, ke
     np.testing.assert_allclose(true_channel.noise_vars(precoders, np.full(6, 10)).ravel(), 0.1 + late, rtol=1e-4)
 
 
+def test_a_ue_measures_interference_over_two_resource_blocks():
+    arrived = np.zeros((1, 12, 2, 1, 2), np.complex64)
+    arrived[0, :, 0, 0, 0], arrived[0, 7, 0, 0, 1] = 1, 0.6**0.5
+    sinrs = pdsch.slot_sinrs(arrived, np.ones((1, 1, 2), int), np.array([4]), np.full((1, 2), 1e-2), LinkSettings())
+    # The estimate's error adds a few per cent to the noise, and a covariance from 48 samples costs 1/48.
+    np.testing.assert_allclose(sinrs[0, 0, 0], np.repeat([1 / 0.01, 1 / 0.11], 6) * 47 / 48, rtol=0.03)
+
+
 def test_irc_rejects_an_interferer_that_it_measures_from_the_dmrs():
     arrived = np.zeros((2, 2, 2, BAND), np.complex64)
     arrived[0, :, 0], arrived[0, 0, 1] = 1, 10  # User 0 hears the other user 20 dB louder, on one antenna.

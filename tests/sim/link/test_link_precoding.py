@@ -1,5 +1,6 @@
 """Precoders and spectral efficiency, against closed forms."""
 
+import numba
 import numpy as np
 import pytest
 import scipy.linalg
@@ -12,6 +13,8 @@ from csiloop.sim.link.phy.modes import gnb_modes
 from csiloop.sim.link.phy.precoding import precode
 from csiloop.sim.link.phy.spectral_efficiency import spectral_efficiency
 from csiloop.sim.link.settings import LinkSettings
+
+compiled_invert_row = numba.njit(invert_row)
 
 
 def multipath(users, rx, ports, band, spread_s=0.5e-6, seed=0):
@@ -126,5 +129,5 @@ def test_the_inverse_factor_gives_numpys_inverse(size):
     gram = rows @ rows.conj().T
     factor = np.tril(gram)
     for row in range(size):
-        invert_row(factor, row, 0.01)
+        compiled_invert_row(factor, row, 0.01)
     np.testing.assert_allclose(factor.conj().T @ factor, np.linalg.inv(gram + 0.01 * np.eye(size)), atol=1e-9)
