@@ -177,7 +177,10 @@ class EntropyCodec(Learned, Codec):
     def _model(self) -> SharedModel:
         """The model of the present weights. Its tables are kept until the weights change."""
         groups = (getattr(self.network, name) for name in Weights._fields)
-        weights, model = Weights(*([np.array(to_numpy(x)) for x in group] for group in groups)), self._last_model
+        weights, model = (
+            Weights(*([np.array(to_numpy(x), np.float32) for x in group] for group in groups)),
+            self._last_model,
+        )
         if model is None or not all(map(np.array_equal, chain(*weights), chain(*model.weights))):
             model = SharedModel(self._frames, self._scan, weights, self.of_precoders, self._stream_bits)
             self._last_model = model
