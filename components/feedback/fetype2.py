@@ -86,7 +86,7 @@ class FeType2Format(CoefficientFormat):
         # The gNB has moved each port's paths to delay 0. The strongest coefficient may have either delay, so the other
         # lies before or after it. The gap keeps those on one side from seeming to be near those on the other.
         reach = self._offsets if delay_count > 1 else 0
-        if 3 * reach < subbands:
+        if 6 * reach < subbands:  # with fewer subbands, this would save little
             self.searched_delays = np.r_[0 : reach + 1, [-1] * reach, subbands - reach : subbands].astype(int)
         if delay_count > 1:
             places, offsets = np.arange(len(self.searched_delays)), 1 + np.arange(reach)[:, None]

@@ -20,7 +20,7 @@ Moves = tuple[tuple[int, int, int, int], ...]
 Trials = tuple[tuple[int, float], ...]
 
 _SHARPENINGS = (3, 10)  # rounds of `sharpen` for every frame, and then for the best ones
-_NO_FREE_PHASES = np.zeros((0, 0, 0, 0), np.complex64), np.zeros(0, int), np.zeros((0, 0), np.complex64)
+_NO_FREE_PHASES: tuple[np.ndarray, ...] = np.zeros((0, 0, 0, 0), "c8"), np.zeros(0, int), np.zeros((0, 0), "c8")
 
 
 class SearchOptions(NamedTuple):
@@ -50,11 +50,9 @@ class Candidates(NamedTuple):
 
     def best(self, *others: "Candidates") -> "Candidates":
         """Keeps each report's trial with the least error, among these candidates and the others."""
-        joined = (
-            Candidates(*(np.concatenate(fields, axis=1) for fields in zip(self, *others, strict=True)))
-            if others
-            else self
-        )
+        joined = self
+        if others:
+            joined = Candidates(*(np.concatenate(fields, axis=1) for fields in zip(self, *others, strict=True)))
         best = Candidates(*(_pick(field, joined.error.argmin(axis=1)[:, None]) for field in joined))
         return best._replace(predictions=joined.predictions.sum(axis=1, keepdims=True))
 
@@ -69,6 +67,7 @@ def choose(model: SharedModel, reports: np.ndarray, code: HeaderCode, options: S
     headers, beams = headers.take(ranks, axis=1), beams.take(ranks, axis=1)
     step = step[:, ranks] * np.array([factor for _, factor in options.trials], np.float32)
     if model.of_precoders:
+        # The first tap of the first beam.
         first = np.abs(beams[..., 0, 0, 0, 0, :].sum(axis=-1)) / np.float32(math.sqrt(beams.shape[-1]))
         level = np.rint(LEVELS_PER_OCTAVE * np.log2(np.clip(first / step, LEVELS[0], LEVELS[-1]))).astype(int)
         headers = code.affordable(np.concatenate([headers, level[..., None]], axis=2))
@@ -90,10 +89,9 @@ def choice_flops(model: SharedModel, options: SearchOptions, predictions: float)
         return total + frames.beam_flops + (len({move[3] for move in options.moves}) + 1) * frames.tap_flops
     # A round of sharpening takes two products with a matrix. It and a path's error take 20 operations for each entry.
     rounds, errors = ranked * _SHARPENINGS[0] + best * _SHARPENINGS[1], len(options.trials) + options.paths
-    total += (ranked + best + len(options.trials) + 3) * frames.tap_flops + 20 * (rounds + errors) * math.prod(
-        frames.shape
-    )
-    total += flops.matmul(2 * rounds, math.prod(frames.shape), frames.shape[4])
+    entries, transforms = math.prod(frames.shape), ranked + best + len(options.trials) + 3
+    total += flops.matmul(2 * rounds, entries, frames.shape[4]) + 20 * (rounds + errors) * entries
+    total += transforms * frames.tap_flops
     return total
 
 
@@ -174,24 +172,20 @@ def _searched(
 ) -> Candidates:
     """Searches every trial, and keeps the best of its paths. `left` is the code length after each header."""
     frames, scan, trials = model.frames, model.scan, step.shape
-    taps = frames.to_taps(beams)
+    taps, free = frames.to_taps(beams), _NO_FREE_PHASES
     if model.of_precoders:
         first = taps[..., :1, :1, :1, :1]
         turn = phases(first.conj())
         taps, beams = taps * turn, beams * turn
         exact = np.abs(first[..., 0, 0, 0, 0, 0]) / LEVELS[headers[..., -1]].astype(np.float32)
         step = np.clip(exact, step / 1.3, step * 1.3)
-    targets = scan.gather(taps) * (1 / step[..., None])
-    known = (left.ravel(), model.first_coefficients(headers).ravel())
-    free = (
-        (_by_layer(beams).reshape(step.size, *_by_layer(beams).shape[2:]), scan.order, frames.tap_matrices[1])
-        if model.of_precoders
-        else _NO_FREE_PHASES
-    )
-    found = search(model.context, model.start, Goals(targets.reshape(step.size, -1), *known, *free), paths, tables())
+        free = beams.reshape(step.size, *_by_layer(beams).shape[2:]), scan.order, frames.tap_matrices[1]
+    targets = (scan.gather(taps) * (1 / step[..., None])).reshape(step.size, -1)
+    goals = Goals(targets, left.ravel(), model.first_coefficients(headers).ravel(), *free)
+    found = search(model.context, model.start, goals, paths, tables())
     points, values, error, spare, predictions = (x.reshape(*trials, *x.shape[1:]) for x in found)
     if not model.of_precoders:
-        unscanned = power(taps).reshape(*trials, -1) @ np.float32(scan.positions == len(scan.order))
+        unscanned = (power(taps).reshape(*trials, -1) * (scan.positions == len(scan.order))).sum(axis=-1)
         error = (error * step * step + unscanned) / math.prod(scan.shape)
     return Candidates(headers, beams, step, points, values, error, spare, predictions)
 
