@@ -5,7 +5,6 @@ import numpy as np
 from keras import ops
 
 from ..core.arrays import Array, adjoint, like, power
-from ..core.errors import CsiloopError
 from ..core.geometry import Panel
 from ..core.grid import PilotGrid
 from ..core.learned import Example
@@ -23,8 +22,6 @@ class Phase(keras.layers.Layer):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        if width < 4 or width % 2:
-            raise CsiloopError(f"width is an even number from 4, not {width}")
         self.step = self.add_weight(shape=(), initializer=keras.initializers.Constant(0.5))
         self.log_threshold = self.add_weight(shape=(), initializer=keras.initializers.Constant(np.log(0.01)))
         self.transform = ConvStack(2, [(3, 3, width), (3, 3, width)], "relu", bias=False, pace=0.15)
@@ -52,8 +49,6 @@ class Phase(keras.layers.Layer):
 class Phases(keras.layers.Layer):
     def __init__(self, phases: list[Phase]) -> None:
         super().__init__()
-        if not phases:
-            raise CsiloopError("phases is at least 1")
         self.phases = phases
         self.built = True
 

@@ -22,7 +22,7 @@ class ULWiener(Upsampler):
 
     def __init__(self, panel: Panel, grid: PilotGrid, srs_occasions: int = 1) -> None:
         super().__init__(panel, grid)
-        self.srs_occasions = self.whole_number("srs_occasions", srs_occasions)
+        self.srs_occasions = int(srs_occasions)
         self._wiener = BeamWiener(panel, grid, beam_oversampling=2, late_delays=112)
         self._spread, self._lmmse = DelaySpreadFit(grid), LMMSEFilter(panel, grid)
 

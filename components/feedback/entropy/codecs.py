@@ -2,7 +2,6 @@
 
 import math
 from itertools import chain
-from numbers import Integral
 from typing import Any, ClassVar
 
 import numpy as np
@@ -64,12 +63,10 @@ class EntropyCodec(Learned, Codec):
         self._frames = Frames(shape, self.oversampling)
         self._least_bits = least_bits(self._frames, self.of_precoders)
         least = self._least_bits + self.side_bits
-        if not isinstance(bits, Integral) or bits < least:
+        if bits < least:
             raise CsiloopError(
                 f"{type(self).__name__} needs a whole number of bits, {least} or more here, not {bits!r}"
             )
-        if not isinstance(paths, Integral) or paths < 1:
-            raise CsiloopError(f"{type(self).__name__} needs a whole number of paths, 1 or more, not {paths!r}")
         self.bits, self.paths = int(bits), int(paths)
         self._stream_bits = min(self.bits - self.side_bits, 256 + _MOST_BITS_PER_COEFFICIENT * math.prod(shape))
         # The scan stops far past where the bits can run out, so that the time depends on the bits and not the band.

@@ -18,7 +18,7 @@ from .model import Model, Track, shipped_weights
 from .readout import channel_at
 from .report import coast, read
 
-LEAST_BITS, MOST_PILOTS = 24, 1024
+MOST_PILOTS = 1024
 # First reports leave states that nobody reads, so a few at a time bound the memory.
 _REPORTS_PER_CHUNK = 16
 # More than the finest step can use. The rest of a report is padding.
@@ -55,13 +55,11 @@ class EntropyTrack(ChannelCodec):
         paths: int = 16,
     ) -> None:
         super().__init__(panel, frequencies, rx_antennas)
-        bits, paths = self.whole_number("bits", bits, LEAST_BITS), self.whole_number("paths", paths)
-        rank = None if rank is None else self.whole_number("rank", rank)
         if rank is not None and rank > rx_antennas:
             raise CsiloopError(f"EntropyTrack takes a rank of at most the UE's {rx_antennas} antennas, not {rank}")
         if frequencies > MOST_PILOTS:
             raise CsiloopError(f"EntropyTrack takes at most {MOST_PILOTS:,} pilots, not {frequencies:,}")
-        self.bits, self.paths, self.rank = bits, paths, rank
+        self.bits, self.paths, self.rank = int(bits), int(paths), rank and int(rank)
         self.predictor = Doppler(panel, frequencies, ahead, rx_antennas)
         self.ahead = self.predictor.ahead
         self._rows = self.rank or rx_antennas

@@ -29,16 +29,19 @@ GAIN, HELD = 1, []
 
 def power(estimate):
     folder, deadline = Path(__file__).parent, time.monotonic() + 120
-    if len(estimate) == 3 and str(os.getpid()) != (folder / "parent").read_text():
-        if not HELD:  # a helper that grows as much as a block makes it must not be replaced
-            HELD.append(b"1" * 400_000_000)
-            time.sleep(1.1)
-        else:
-            (folder / "helped").touch()
-            if (folder / "armed").exists():
-                os.kill(os.getpid(), signal.SIGKILL)
-    while len(estimate) == 3 and not (folder / "helped").exists() and time.monotonic() < deadline:
-        time.sleep(0.05)
+    if len(estimate) != 3:  # the probe
+        pass
+    elif str(os.getpid()) == (folder / "parent").read_text():
+        while not (folder / "helped").exists():
+            assert time.monotonic() < deadline
+            time.sleep(0.05)
+    elif not HELD:  # a helper that grows, as it does with any large block, must not be replaced
+        HELD.append(b"1" * 400_000_000)
+        time.sleep(1.1)
+    else:
+        (folder / "helped").touch()
+        if (folder / "armed").exists():
+            os.kill(os.getpid(), signal.SIGKILL)
     return GAIN * (abs(estimate) ** 2).mean(axis=(1, 2, 3))
 """
 
