@@ -1,5 +1,7 @@
 """The command line. Each command is the function `command` of one module, which imports heavy libraries inside it."""
 
+import atexit
+import gc
 import importlib
 import io
 import sys
@@ -37,6 +39,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     for screen in (sys.stdout, sys.stderr):
         if isinstance(screen, io.TextIOWrapper):
             screen.reconfigure(encoding="utf-8", errors="replace")
+    # On its way out, Python would search TensorFlow's millions of objects for garbage, for over a second.
+    atexit.register(gc.freeze)
     try:
         app(arguments, prog_name="csiloop")
     except (CsiloopError, OSError, MemoryError) as error:

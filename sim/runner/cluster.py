@@ -21,6 +21,8 @@ from .plan import Measured, Plan, joined
 from .workers import one_blas_thread
 
 _CONNECT_S = 10
+# A worker's thread keeps the plan between tasks, with the layers that it has made and the block that it has open.
+_kept = threading.local()
 
 
 @contextmanager
@@ -69,13 +71,8 @@ def measure_on(
 
 def _measure(packed: bytes, search_paths: list[str], done: set[int], parts: list[Block]) -> Measured:
     sys.path += [folder for folder in search_paths if folder not in sys.path]
-    plan = _unpack(packed, threading.get_ident())
-    return joined(plan.measure(part, done) for part in parts)
-
-
-@functools.lru_cache(maxsize=4)
-def _unpack(packed: bytes, thread: int) -> Plan:
-    """Kept between a thread's tasks, with the layers that it has made and the block that it has open."""
-    load_keras()
-    one_blas_thread()
-    return pickle.loads(packed)
+    if getattr(_kept, "packed", None) != packed:
+        load_keras()
+        one_blas_thread()
+        _kept.plan, _kept.packed = pickle.loads(packed), packed
+    return joined(_kept.plan.measure(part, done) for part in parts)

@@ -107,14 +107,15 @@ class LocalWorkers:
             packed = cloudpickle.dumps(plan)
         except Exception as error:
             packed = error
-        probe, start_s, told = probe_of(plan), time.monotonic(), threading.Lock()
+        probe, start_s, told = probe_of(plan), time.process_time(), threading.Lock()
 
         def is_wanted(number: int) -> bool:
-            waiting_s = (time.monotonic() - start_s) * queue.waiting_over_taken(0)
-            if self._is_chosen or number in self._helpers:
-                return queue.waiting_jobs >= number
-            # The first second goes to drawing users and loading kernels, and says little about the rest.
-            return time.monotonic() > start_s + 1 and waiting_s > number * _START_S and queue.waiting_jobs >= number
+            if queue.waiting_jobs < number:
+                return False
+            # The first seconds go to drawing users and loading kernels, and say little about the rest.
+            spent_s = time.process_time() - start_s
+            is_long = spent_s > _START_S / 2 and spent_s * queue.waiting_over_taken(0) > number * _START_S
+            return is_long or self._is_chosen or number in self._helpers
 
         def feed(number: int) -> None:
             while not is_wanted(number):

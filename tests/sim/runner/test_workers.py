@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 import psutil
 import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from csiloop.sim import load_scenario, run
 from csiloop.sim.runner import workers
@@ -66,6 +67,8 @@ def study(small, tmp_path, monkeypatch):
 
 def test_a_long_study_gets_a_helper_by_default_and_the_same_bits(study, tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(workers, "usable_cores", lambda: 2)
+    # The study's own process waits where a real one would compute.
+    monkeypatch.setattr(workers, "time", SimpleNamespace(process_time=lambda: 10 * time.monotonic()))
     pd.testing.assert_frame_equal(run(study[0]), study[1], check_exact=True)
     assert (tmp_path / "helped").exists() and "fewer processes" not in caplog.text
 
@@ -115,6 +118,19 @@ def test_the_environment_limits_the_cores(monkeypatch, limit, cores):
     monkeypatch.setattr(workers.loky, "cpu_count", lambda: 8)
     monkeypatch.setattr(os, "environ", {"OMP_NUM_THREADS": limit})
     assert workers.usable_cores() == cores
+
+
+def test_a_small_study_starts_no_process_and_has_one_blas_thread(small, pick, monkeypatch):
+    def threads(bits):
+        return np.full(len(bits), max(library["num_threads"] for library in threadpool_info()))
+
+    monkeypatch.setattr(workers, "usable_cores", lambda: 2)
+    monkeypatch.setattr(workers.loky, "ProcessPoolExecutor", lambda *_, **__: started.append(True))
+    started = []
+    with threadpool_limits(2):
+        assert pick(run(small(metrics=[threads])), "threads").value == 1
+        assert max(library["num_threads"] for library in threadpool_info()) == 2
+    assert not started
 
 
 def test_large_blocks_get_fewer_workers(small, monkeypatch):
