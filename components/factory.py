@@ -137,7 +137,7 @@ def _make(
             reasons.append(f"with the options of {source}, {error}")
             continue
         mismatches = layer.misfits(stored)
-        if not mismatches and load_weights(layer.network, stored.weights, source):
+        if not mismatches and load_weights(layer.network, layer.current_weights(stored.weights), source):
             layer.mark_trained()
             layer.checkpoint = source
             return layer

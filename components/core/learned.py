@@ -75,6 +75,10 @@ class Learned:
                 differences.append(f"{key} {' or '.join(map(str, served))}, not {wanted}")
         return differences
 
+    def current_weights(self, stored: list[np.ndarray]) -> list[np.ndarray]:
+        """A checkpoint's weights as today's network holds them. Override it if the network has grown since."""
+        return stored
+
     def training_inputs(self, example: Example, rng: np.random.Generator) -> dict[str, np.ndarray]:
         """Prepares a batch for `training_loss`, in NumPy. Each array has the batch first and a fixed shape."""
         raise NotImplementedError

@@ -123,8 +123,11 @@ def profile_correlations(grid: PilotGrid, lags: np.ndarray) -> np.ndarray:
     return np.stack([walk, short, long])
 
 
-def unaliased_window(grid: PilotGrid) -> tuple[float, float]:
-    """The delays to assume when nothing is known, as fractions of a symbol: the earliest and the latest."""
+def unaliased_window(grid: PilotGrid, prefixes: float = 1) -> tuple[float, float]:
+    """The delays to assume when nothing is known, as fractions of a symbol: the earliest and the latest.
+
+    The latest is at most so many cyclic `prefixes`.
+    """
     span = 1 / grid.pilot_step
     guard = min(_GUARD_TAPS / grid.subcarriers, span / 8)
-    return -guard, min(PREFIX_FRACTION, span - guard)
+    return -guard, min(prefixes * PREFIX_FRACTION, span - guard)

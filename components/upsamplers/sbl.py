@@ -12,6 +12,7 @@ from ..core.grid import PilotGrid
 from ..core.numpy_call import numpy_call
 from .base import Observation, Upsampler
 from .lmmse import LMMSEFilter, on_each_port
+from .toeplitz import toeplitz_inverse
 
 _DELAYS_PER_TAP, _FEWEST_DELAYS = 6, 256
 _ROUNDS, _ROUNDS_OFF_COMB = 16, 24
@@ -33,6 +34,8 @@ _LATE_STARTS = np.arange(1, 11) / 10
 _PATHS = 14
 # An alias this much less likely than the best one gets nothing. Hedging gains little there, and leaves an error floor.
 _LEAST_SHARE = 0.03
+# The expected error is the mean over this many subcarriers.
+_PROBES = 16
 
 
 class SBL(Upsampler):
@@ -47,6 +50,7 @@ class SBL(Upsampler):
         self._tones = np.array(grid.downlink) - grid.downlink[0]
         self._targets = np.arange(-self._offsets.max(), grid.subcarriers) - grid.downlink[0]
         self._distances = np.arange(self._targets[0] - self._tones[-1], self._targets[-1] + 1)
+        self._probes = np.linspace(self._targets[0], self._targets[-1], _PROBES).astype(int)
         self._length = fft.next_fast_len(len(self._distances))
         # Delays that are a symbol / `aliases` apart look the same on the pilots, and are learned as one.
         aliases = int(np.gcd.reduce(self._tones)) or grid.subcarriers
@@ -62,17 +66,22 @@ class SBL(Upsampler):
     def upsample(self, observation: Observation) -> Array:
         if self._one_pilot:
             return self._one_pilot.upsample(observation)
+        return self.with_error(observation)[0]
+
+    def with_error(self, observation: Observation) -> tuple[Array, Array]:
+        """The estimate from two pilots or more, and the mean squared error [batch] that its own prior expects."""
         pilots, noise_var, count = observation.pilots, observation.noise_var, self.grid.pilots
         xp = namespace(pilots)
         unmixed = xp.matmul(like(self._mix, pilots), pilots) if self.grid.paired else pilots
         rows = xp.reshape(unmixed, (-1, pilots.shape[1] * pilots.shape[2], count))
         if xp is np:
-            band = np.stack([self._filter(own, noise, own) for own, noise in zip(rows, noise_var, strict=True)])
+            band, error = self._filtered(rows, noise_var, rows)
         else:  # The learning needs double precision, so gradients pass through the finished filter alone.
-            shape = keras.KerasTensor((None, count, len(self._targets)), "complex64")
-            band = xp.matmul(rows, numpy_call(self._matrices, shape, rows, noise_var))
+            shapes = keras.KerasTensor((None, count, len(self._targets)), "complex64"), keras.KerasTensor((None,))
+            matrices, error = numpy_call(self._filtered, shapes, rows, noise_var)
+            band = xp.matmul(rows, matrices)
         band = xp.reshape(band, (-1, *pilots.shape[1:3], len(self._targets)))
-        return on_each_port(band, self.grid)
+        return on_each_port(band, self.grid), error
 
     def upsampler_flops(self, pilots: np.ndarray) -> float:
         """The real operations for one user of `pilots` [batch, rx, port, pilot]."""
@@ -91,13 +100,18 @@ class SBL(Upsampler):
         learning = triangle + self._rounds * (inverse + sums) + inverse
         return learning + unfolding + flops.matmul(rows, count, count) + convolution + mixing
 
-    def _matrices(self, rows: np.ndarray, noise_var: np.ndarray) -> np.ndarray:
-        """Each user's filter, [batch, pilot, target]."""
-        identity = np.eye(self.grid.pilots)
-        return np.stack([self._filter(own, noise, identity) for own, noise in zip(rows, noise_var, strict=True)])
+    def _filtered(
+        self, rows: np.ndarray, noise_var: np.ndarray, inputs: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """`_filter` for each user. Without `inputs` the first result is the filters, [batch, pilot, target]."""
+        each = [np.eye(self.grid.pilots)] * len(rows) if inputs is None else inputs
+        bands, errors = zip(*map(self._filter, rows, noise_var, each), strict=True)
+        return np.stack(bands), np.array(errors, np.float32)
 
-    def _filter(self, rows: np.ndarray, noise_var: float, inputs: np.ndarray) -> np.ndarray:
-        """What the filter learned from one user's `rows` makes of `inputs`: [row, pilot] -> [row, target]."""
+    def _filter(self, rows: np.ndarray, noise_var: float, inputs: np.ndarray) -> tuple[np.ndarray, float]:
+        """What the filter learned from one user's `rows` makes of `inputs`, [row, pilot] -> [row, target], and the
+        error that it expects.
+        """
         variances, inverse = self._learn(rows.astype(complex), max(float(noise_var), _LEAST_NOISE))
         # The estimate is C⁻¹y convolved with the correlation between subcarriers.
         correlation = fft.fft(self._unfold(variances)).take(self._distances, mode="wrap")
@@ -105,7 +119,10 @@ class SBL(Upsampler):
         weights[:, self._tones] = inputs @ inverse.T
         spectrum = fft.fft(weights, overwrite_x=True)
         spectrum *= fft.fft(correlation, self._length)
-        return fft.ifft(spectrum, overwrite_x=True)[:, self._tones[-1] : len(self._distances)].astype(np.complex64)
+        band = fft.ifft(spectrum, overwrite_x=True)[:, self._tones[-1] : len(self._distances)].astype(np.complex64)
+        probes = correlation[self._probes[:, None] - self._tones - self._distances[0]]
+        explained = np.vdot(probes, probes @ inverse).real / len(probes)
+        return band, max(correlation[-self._distances[0]].real - explained, 0)
 
     def _learn(self, rows: np.ndarray, noise_var: float) -> tuple[np.ndarray, np.ndarray]:
         """The variance of each delay, and the inverse of the pilots' covariance C = A·diag(variances)·Aᴴ + σ²I."""
@@ -126,7 +143,7 @@ class SBL(Upsampler):
         correlation = fft.fft(variances)
         correlation[0] += noise
         if self.grid.is_uniform:
-            return _toeplitz_inverse(correlation[: self.grid.pilots])
+            return toeplitz_inverse(correlation[: self.grid.pilots])
         return np.linalg.inv(correlation[self._lags])
 
     def _unfold(self, variances: np.ndarray) -> np.ndarray:
@@ -163,27 +180,3 @@ def _lag_sums(first: np.ndarray, second: np.ndarray, lags: np.ndarray, length: i
             sums[0, lags[row, column]] += first[row, column]
             sums[1, lags[row, column]] += second[row, column]
     return sums
-
-
-@compiled()
-def _toeplitz_inverse(column: np.ndarray) -> np.ndarray:
-    """The inverse of the positive definite Toeplitz matrix with this first column, by Levinson's and Trench's steps."""
-    size, error = len(column), column[0].real
-    taps = np.zeros(size + 1, np.complex128)
-    taps[0] = 1
-    for order in range(1, size):
-        reflection = 0j
-        for tap in range(order):
-            reflection -= taps[tap] * column[order - tap]
-        reflection /= error
-        for tap in range(order // 2 + 1):
-            low, high = taps[tap], taps[order - tap]
-            taps[tap], taps[order - tap] = low + reflection * high.conjugate(), high + reflection * low.conjugate()
-        error *= 1 - abs(reflection) ** 2
-    inverse, scale = np.empty((size, size), np.complex128), 1 / error
-    for row in range(size):
-        forward, backward = scale * taps[row], scale * taps[size - row].conjugate()
-        for other in range(size):
-            entry = forward * taps[other].conjugate() - backward * taps[size - other]
-            inverse[row, other] = entry + inverse[row - 1, other - 1] if row and other else entry
-    return inverse

@@ -15,8 +15,13 @@ _STEP_TAPS = 1 / 32
 _MOST_BEAMS = 8
 
 
+def timing_reach(grid: PilotGrid) -> float:
+    """The largest offset that is sought, in turns per subcarrier."""
+    return min(_REACH_PREFIXES * grid.prefix_s * grid.spacing_hz, 0.45 / grid.pilot_step)
+
+
 def aligned_uplink(observation: Observation, panel: Panel, grid: PilotGrid) -> Array:
-    """The uplink [batch, 1 or rx, port, srs tone], delayed so that its paths line up with the downlink's.
+    """The uplink [batch, look, port, srs tone], delayed so that its paths line up with the downlink's.
 
     The offset is where the two links' beam-delay magnitudes correlate best.
     """
@@ -38,7 +43,7 @@ def aligned_uplink(observation: Observation, panel: Panel, grid: PilotGrid) -> A
         scores = xp.real(xp.matmul(cross, like(phasor(-2 * np.pi * np.outer(lags, candidates)), cross)))
         return around + xp.take(like(candidates, cross), xp.argmax(scores, axis=-1))
 
-    reach = min(_REACH_PREFIXES * grid.prefix_s * grid.spacing_hz, 0.45 / grid.pilot_step) * delays.period
+    reach = timing_reach(grid) * delays.period
     # The two links may have different strongest paths. The coarse search therefore compresses the powers, so that
     # the many weak paths count too. The fine search uses magnitudes, which place the peak more exactly.
     shift = best(xp.zeros_like(down[:, 0, 0]), reach, 0.5, exponent=0.3)

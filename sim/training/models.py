@@ -84,7 +84,7 @@ def _part(kind: str, methods: list[MethodSettings], recipe: Recipe) -> TrainedPa
         checkpoint = read_checkpoint(start)
         if checkpoint.method != name:
             raise CsiloopError(f"cannot start from {start}: it holds {checkpoint.method}, not {name}")
-        if not load_weights(first.network, checkpoint.weights, start):
+        if not load_weights(first.network, first.current_weights(checkpoint.weights), start):
             raise CsiloopError(f"cannot start from {start}: it is a network of another size: {checkpoint.options}")
     for layer in layers:
         layer.mark_trained()

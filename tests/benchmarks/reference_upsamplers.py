@@ -25,6 +25,8 @@ def cases(path):
     yield "D=12, 10/0 dB", *reference_sounding(channels, 12, 10, 0)
     yield "D=24, 20/10 dB", *reference_sounding(channels, 24, 20, 10)
     yield "D=48, 20/10 dB", *reference_sounding(channels, 48, 20, 10)
+    yield "D=72, 20/10 dB", *reference_sounding(channels, 72, 20, 10)
+    yield "D=96, 20/10 dB", *reference_sounding(channels, 96, 20, 10)
     yield "64 virtual, no noise", *reference_sounding(channels, 12, np.inf, np.inf, virtual_pilots=64)
     yield "64 virtual, 20/10 dB", *reference_sounding(channels, 12, 20, 10, virtual_pilots=64)
     yield "uplink ±260 ns off", *reference_sounding(reference_channels(path, timing_offset_ns=260))

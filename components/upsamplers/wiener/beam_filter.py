@@ -15,8 +15,9 @@ from ...core.grid import PilotGrid
 from ..base import Observation
 from ..delay_grid import DelayGrid
 from ..lmmse import unaliased_window
-from ..uplink_timing import aligned_uplink
+from ..uplink_timing import aligned_uplink, timing_reach
 from .pilot_covariance import CombCovariance, DenseCovariance
+from .sparse_timing import FEW_PILOTS, likeliest_shift
 from .user_beams import user_beams
 
 # Added to the noise, as a share of the covariance's trace, so that single precision can invert it.
@@ -24,6 +25,10 @@ _LOADING = 4e-6
 # A path fades independently on the two links, so only this share of the prior is the uplink's power in the same beam
 # and delay. The rest is the beam's power times the delay profile of all beams.
 _OWN_SHARE = 0.8
+# Delays up to this many cyclic prefixes are modelled whatever the uplink shows, as far as they are unaliased.
+_WINDOW_PREFIXES = 1.2
+# A path may lie a tap or two elsewhere on the downlink, so its power counts this much at the grid points around it.
+_NEIGHBOURS = {shift: min(2 / 4 ** abs(shift), 1) for shift in range(-7, 8)}
 
 
 class BeamProblem(NamedTuple):
@@ -32,13 +37,14 @@ class BeamProblem(NamedTuple):
     pilots: Array  # [batch, rx, beam, pilot]
     noise: Array  # [batch, 1, 1]
     beams: Array  # [batch, beam, port]
-    turns: Array  # [batch, delay]: the delays, ascending, in turns per subcarrier
-    cells: Array  # [batch, delay]: the nearest point of the delay grid
+    turns: Array = None  # [batch, delay]: the delays, ascending, in turns per subcarrier
+    cells: Array = None  # [batch, delay]: the nearest point of the delay grid
     steering: Array = None  # [batch, delay, pilot]: what a path of unit gain gives on each pilot
     off_grid: Array = None  # [batch, delay]: 1 for a delay between grid points, if there are any
-    uplink: Array = None  # [batch, rx, port, srs tone], aligned
+    uplink: Array = None  # [batch, look, port, srs tone], aligned
     uplink_beams: Array = None  # [batch, beam, port]
     uplink_floor: Array = None  # [batch, 1, 1]: the noise at each of the uplink's delays
+    carrier_ratio: Array = None  # [batch]: the uplink's carrier over the downlink's
 
 
 class BeamWiener:
@@ -50,52 +56,76 @@ class BeamWiener:
     def __init__(self, panel: Panel, grid: PilotGrid, beam_oversampling: int, late_delays: int) -> None:
         self.panel, self.grid, self.beam_oversampling = panel, grid, beam_oversampling
         self.delay_grid = DelayGrid(grid)
-        early, late = unaliased_window(grid)
+        early, late = unaliased_window(grid, _WINDOW_PREFIXES)
         self.unaliased = (self.delay_grid.turns >= early) & (self.delay_grid.turns < late)
         self.grid_delays = min(self.delay_grid.size, int(self.unaliased.sum()) + late_delays)
         self.origin = grid.downlink[grid.comb[0]]
         self.tones = np.array(grid.downlink) - self.origin
+        self._offsets = np.unique(grid.port_sampling(panel.ports)[1] + self.origin, return_inverse=True)
+        self.is_sparse = grid.is_uniform and 1 < grid.pilots <= FEW_PILOTS
         self._steering = delay_phasors(self.delay_grid.turns.astype(np.float32), self.tones)
 
     def prepare(self, observation: Observation) -> BeamProblem:
-        """Aligns the uplink in time, and chooses each user's beams and delays."""
+        """Chooses each user's beams, aligns the uplink in time, and chooses the delays."""
         xp = namespace(observation.pilots)
-        uplink = aligned_uplink(observation, self.panel, self.grid)
-        beams, uplink_beams = user_beams(observation.pilots, uplink, self.panel, self.beam_oversampling)
-        profile = xp.sum(power(self.delay_grid.of_uplink(uplink, tapered=True)), axis=(1, 2))
-        profile = profile + 0.5 * (xp.roll(profile, 1, axis=-1) + xp.roll(profile, -1, axis=-1))
-        profile = xp.where(like(self.unaliased, profile), np.inf, profile)
-        cells = cast(xp.sort(xp.argsort(-profile, axis=-1)[:, : self.grid_delays], axis=-1), "int32")
-        return BeamProblem(
+        beams, uplink_beams, ratio = user_beams(
+            observation.pilots, observation.uplink, self.panel, self.beam_oversampling
+        )
+        problem = BeamProblem(
             pilots=xp.matmul(beams[:, None], observation.pilots),
             noise=observation.noise_var[:, None, None],
             beams=beams,
-            turns=xp.take(like(self.delay_grid.turns.astype(np.float32), profile), cells, axis=0),
-            cells=cells,
-            steering=xp.take(like(self._steering, profile), cells, axis=0),
-            uplink=uplink,
             uplink_beams=uplink_beams,
             uplink_floor=observation.uplink_noise_var[:, None, None] / len(self.grid.uplink),
+            carrier_ratio=ratio,
+        )
+        turns, steering = (like(x, beams) for x in (self.delay_grid.turns.astype(np.float32), self._steering))
+        if self.is_sparse:
+            seen = self.beam_power(problem, self.delay_grid.of_uplink(observation.uplink), turns[None])
+            prior = uplink_prior(problem, seen, problem.uplink_floor)
+            shift = self.likeliest_shift(problem, prior, steering[None], timing_reach(self.grid))
+            uplink = observation.uplink * delay_phasors(shift, np.array(self.grid.uplink))[:, None, None]
+        else:
+            uplink = aligned_uplink(observation, self.panel, self.grid)
+        profile = xp.sum(power(self.delay_grid.of_uplink(uplink, tapered=True)), axis=(1, 2))
+        profile = sum(weight * xp.roll(profile, shift, axis=-1) for shift, weight in _NEIGHBOURS.items())
+        profile = xp.where(like(self.unaliased, profile), np.inf, profile)
+        cells = cast(xp.sort(xp.argsort(-profile, axis=-1)[:, : self.grid_delays], axis=-1), "int32")
+        return problem._replace(
+            turns=xp.take(turns, cells, axis=0), cells=cells, steering=xp.take(steering, cells, axis=0), uplink=uplink
         )
 
+    def likeliest_shift(self, problem: BeamProblem, prior: Array, steering: Array, reach: float) -> Array:
+        """How much later [batch] the downlink has the paths of `prior`, in turns per subcarrier."""
+        return likeliest_shift(problem.pilots, problem.noise, prior, steering, self.grid.pilot_step, reach)
+
     def uplink_power(self, problem: BeamProblem, uplink: Array) -> Array:
-        """The uplink's power at the problem's grid points: [batch, rx, port, srs tone] -> [batch, beam, delay]."""
+        """The uplink's power at the problem's grid points: [batch, look, port, srs tone] -> [batch, beam, delay]."""
         return self.beam_power(problem, gather(self.delay_grid.of_uplink(uplink), problem.cells), problem.turns)
 
     def beam_power(self, problem: BeamProblem, gains: Array, turns: Array) -> Array:
-        """The power of uplink paths as the pilots would see it: [batch, rx, port, path] -> [batch, beam, path]."""
+        """The power of uplink paths as the pilots would see it: [batch, look, port, path] -> [batch, beam, path]."""
         xp = namespace(gains)
         return xp.mean(power(xp.matmul(problem.uplink_beams[:, None], self.mixed(gains, turns))), axis=1)
 
     def mixed(self, gains: Array, turns: Array, undo: bool = False) -> Array:
         """Applies the ports' mix M(τ), or its inverse, to path gains [batch, rx, port, delay]."""
         xp = namespace(gains)
-        mix, offsets = self.grid.port_sampling(self.panel.ports)
-        offsets = offsets + self.origin
+        offsets, of_port = self._offsets
         if not offsets.any():
             return gains
         phases = xp.swapaxes(delay_phasors(turns, -offsets if undo else offsets), 1, 2)[:, None]
-        return xp.matmul(like(mix, gains), phases * xp.matmul(like(mix, gains), gains))
+        if not self.grid.paired:
+            return xp.take(phases, of_port, axis=2) * gains
+        # The sum of a CDM pair turns with the first of its subcarriers, and their difference with the second.
+        blocks = (self.panel.ports // (2 * self.grid.pair_stride), 2, self.grid.pair_stride)
+        phases, pairs = (
+            xp.reshape(x, (-1, x.shape[1], *blocks, x.shape[-1]))
+            for x in (xp.take(0.5 * phases, of_port, axis=2), gains)
+        )
+        total = phases[:, :, :, 0] * (pairs[:, :, :, 0] + pairs[:, :, :, 1])
+        difference = phases[:, :, :, 1] * (pairs[:, :, :, 0] - pairs[:, :, :, 1])
+        return xp.reshape(xp.stack([total + difference, total - difference], axis=3), (-1, *gains.shape[1:]))
 
     def covariance(
         self, problem: BeamProblem, prior: Array, noise: Array, tones: np.ndarray, steering: Array, dense: bool = False
@@ -107,11 +137,16 @@ class BeamWiener:
         lags, lag_of_pair = np.unique(np.subtract.outer(tones, tones), return_inverse=True)
         return DenseCovariance(prior, loaded, steering, delay_phasors(problem.turns, lags), lag_of_pair)
 
-    def estimate(self, problem: BeamProblem, prior: Array, noise: Array, ssb: Array | None) -> Array:
-        """The channel [batch, rx, port, subcarrier] from every pilot, given `prior` [batch, beam, delay]."""
+    def estimate(
+        self, problem: BeamProblem, prior: Array, noise: Array, ssb: Array | None, known: Array | None = None
+    ) -> Array:
+        """The channel [batch, rx, port, subcarrier] from every pilot, given `prior` [batch, beam, delay].
+
+        The prior is the variance about the `known` gains [batch, rx, beam, delay], or about zero.
+        """
         xp = namespace(prior)
         covariance = self.covariance(problem, prior, noise, self.tones, problem.steering, dense=ssb is not None)
-        gains = scaled(evidence(covariance, problem.pilots, prior, noise), prior[:, None])
+        gains = wiener_gains(covariance, problem.pilots, prior, noise, known)
         if ssb is not None:
             gains = gains + self._ssb_correction(problem, prior, covariance, gains, ssb)
         gains = self.port_gains(problem, gains)
@@ -174,6 +209,16 @@ def uplink_prior(problem: BeamProblem, seen: Array, floor: Array) -> Array:
     beam = xp.maximum(xp.mean(power(problem.pilots), axis=(1, 3))[..., None] - problem.noise, 0.05 * problem.noise)
     prior = _OWN_SHARE * own + (1 - _OWN_SHARE) * beam * profile / xp.sum(profile, axis=-1, keepdims=True)
     return prior * (beam / (xp.sum(prior, axis=-1, keepdims=True) + 1e-12))
+
+
+def wiener_gains(
+    covariance: CombCovariance | DenseCovariance, pilots: Array, prior: Array, noise: Array, known: Array | None
+) -> Array:
+    """The estimate [batch, rx, beam, delay] of gains that vary by `prior` about the `known` ones, or about zero."""
+    if known is None:
+        return scaled(evidence(covariance, pilots, prior, noise), prior[:, None])
+    rest = pilots - namespace(pilots).matmul(known, covariance.steering[:, None])
+    return known + wiener_gains(covariance, rest, prior, noise, None)
 
 
 def evidence(covariance: CombCovariance | DenseCovariance, pilots: Array, prior: Array, noise: Array) -> Array:

@@ -8,6 +8,7 @@ import numpy as np
 
 from ...core.arrays import Array, adjoint, cast, constant, like, namespace, pad, power, scaled
 from ...core.transforms import from_delays, to_delays
+from ..toeplitz import prediction_filters
 
 
 class CombCovariance:
@@ -16,7 +17,7 @@ class CombCovariance:
     def __init__(self, prior: Array, noise: Array, steering: Array) -> None:
         xp = namespace(prior)
         prior, noise, self.steering = constant(prior), constant(noise), steering
-        lags = xp.matmul(cast(prior, "complex64"), steering)
+        lags = correlations(prior, steering)
         self.filter, self.error = _levinson(lags, xp.sum(prior, axis=-1) + noise[..., 0])
         self.pilots = steering.shape[-1]
         self.length = 16 * -(-self.pilots // 8)
@@ -47,7 +48,7 @@ class DenseCovariance:
 
     def __init__(self, prior: Array, noise: Array, steering: Array, lags: Array, lag_of_pair: np.ndarray) -> None:
         xp, self.steering = namespace(prior), steering
-        correlation = xp.matmul(cast(constant(prior), "complex64"), lags)
+        correlation = correlations(constant(prior), lags)
         identity = like(np.eye(len(lag_of_pair), dtype=np.float32), prior)
         self.matrix = xp.take(correlation, lag_of_pair, axis=-1) + cast(
             constant(noise)[..., None] * identity, "complex64"
@@ -66,24 +67,27 @@ class DenseCovariance:
 def _levinson(lags: Array, variance: Array) -> tuple[Array, Array]:
     """The prediction filter [batch, beam, pilot] and its error power [batch, beam] for correlations `lags`."""
     xp, size = namespace(lags), lags.shape[-1]
-    # With the lag first, every step works on whole rows. Only NumPy is sure to have double precision.
-    lags = np.moveaxis(lags, -1, 0).astype(complex, order="C") if xp is np else xp.moveaxis(lags, -1, 0)
+    if xp is np:
+        columns = lags.astype(complex).reshape(-1, size)
+        columns[:, 0] = variance.ravel()
+        taps, errors = prediction_filters(columns)
+        return cast(taps.reshape(lags.shape), "complex64"), cast(errors.reshape(variance.shape), "float32")
+    # A graph needs fixed shapes, and with the lag first every step works on whole rows.
+    lags = xp.moveaxis(lags, -1, 0)
 
-    def raised(taps: Array, mirrored: Array, error: Array) -> tuple[Array, Array]:
-        reflection = scaled(xp.sum(mirrored * lags[: mirrored.shape[0]], axis=0), -1 / error)
+    def raised(order: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        taps, error = state
+        mirrored = xp.take(taps, (order - xp.arange(size)) % size, axis=0)
+        reflection = scaled(xp.sum(mirrored * lags, axis=0), -1 / error)
         return taps + reflection * xp.conj(mirrored), error * xp.maximum(1 - power(reflection), 1e-6)
 
     taps = xp.concatenate([xp.zeros_like(lags[:1]) + 1, xp.zeros_like(lags[1:])], axis=0)
-    if xp is np:
-        for order in range(1, size):
-            taps[: order + 1], variance = raised(taps[: order + 1], taps[order::-1], variance)
-    else:  # A compiled loop needs fixed shapes.
-        taps, variance = xp.fori_loop(
-            1,
-            size,
-            lambda order, state: raised(
-                state[0], xp.take(state[0], (order - xp.arange(size)) % size, axis=0), state[1]
-            ),
-            (taps, variance),
-        )
-    return cast(xp.moveaxis(taps, 0, -1), "complex64"), cast(variance, "float32")
+    taps, variance = xp.fori_loop(1, size, raised, (taps, variance))
+    return xp.moveaxis(taps, 0, -1), variance
+
+
+def correlations(prior: Array, steering: Array) -> Array:
+    """The pilots' correlation at each lag: `prior` [batch, beam, delay] times `steering` [batch, delay, lag]."""
+    if namespace(prior) is np:  # A real product is half the work.
+        return np.matmul(cast(prior, "float32"), np.ascontiguousarray(steering).view(np.float32)).view(np.complex64)
+    return namespace(prior).matmul(cast(prior, "complex64"), steering)

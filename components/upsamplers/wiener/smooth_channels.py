@@ -14,6 +14,8 @@ _NOISE_LEFT = 0.3
 # Up to this many pilots, the links' timing and paths are matched so coarsely that a filter can be far off. It is
 # pulled towards `lmmse` once their squared distance exceeds _FURTHEST·n(n − 1) times the error expected of `lmmse`.
 _FEW_PILOTS, _FURTHEST = 8, 0.017
+# A wider band resolves the uplink's paths well enough, however sparse its comb.
+_NARROW_SUBCARRIERS = 200
 
 
 def roughness(observation: Observation, grid: PilotGrid) -> Array:
@@ -30,6 +32,12 @@ def roughness(observation: Observation, grid: PilotGrid) -> Array:
     return xp.maximum(xp.mean(bends, axis=(1, 2, 3)) - constant(observation.noise_var), 0)
 
 
+def trust(band: Array, other: Array, error: Array) -> Array:
+    """The weight [batch, 1, 1, 1] of `band` in its best blend with an `other` estimate of this squared `error`."""
+    xp = namespace(band)
+    return constant(xp.minimum(error / (xp.mean(power(band - other), axis=(1, 2, 3), keepdims=True) + 1e-12), 1))
+
+
 def lmmse_where_smooth(band: Array, observation: Observation, lmmse: LMMSEFilter, floor: float) -> Array:
     """A filter's `band`, replaced by the estimate of `lmmse` for users who are smoother than the filter is accurate.
 
@@ -40,10 +48,10 @@ def lmmse_where_smooth(band: Array, observation: Observation, lmmse: LMMSEFilter
         return lmmse.upsample(observation)
     lmmse_error = (roughness(observation, lmmse.grid) + _NOISE_LEFT * observation.noise_var)[:, None, None, None]
     weight = cast(lmmse_error >= max(floor, _NARROW_BAND_ERROR / pilots**3), "float32")
-    if xp is np and pilots > _FEW_PILOTS and weight.all():
+    is_narrow = pilots <= (_FEW_PILOTS if lmmse.grid.subcarriers <= _NARROW_SUBCARRIERS else 3)
+    if xp is np and not is_narrow and weight.all():
         return band
     smooth = lmmse.upsample(observation)
-    if pilots <= _FEW_PILOTS:
-        distance = xp.mean(power(band - smooth), axis=(1, 2, 3), keepdims=True) + 1e-12
-        weight = weight * constant(xp.minimum(_FURTHEST * pilots * (pilots - 1) * lmmse_error / distance, 1))
+    if is_narrow:
+        weight = weight * trust(band, smooth, _FURTHEST * pilots * (pilots - 1) * lmmse_error)
     return smooth + scaled(band - smooth, weight)

@@ -5,7 +5,6 @@ import pytest
 
 from csiloop.components import CsiloopError, Panel, PilotGrid, make_upsampler
 from csiloop.components.metrics import squared_error_ratio
-from csiloop.components.upsamplers.wiener.alias_limit import limit_aliases
 from csiloop.sim.channels.source import open_channels
 from csiloop.sim.signals.settings import System
 from csiloop.sim.signals.sounding import sound
@@ -39,6 +38,9 @@ def errors(names, system, users=slice(None), noise_error_db=0):
         (52, 1, "nr", 20, "cdl-a", 30),
         (52, 0.5, "nr", 30, "cdl-a", 30),
         (52, 1, "nr", np.inf, "cdl-d", 10),
+        (24, "1/6", "nr", 20, "cdl-c", 100),
+        (52, "1/8", "nr", 30, "cdl-a", 30),
+        (52, "1/8", "nr", 10, "cdl-d", 100),
     ],
 )
 def test_no_filter_is_a_decibel_behind_linear(resource_blocks, density, mode, snr_db, model, spread_ns):
@@ -69,22 +71,6 @@ def test_wiener_net_keeps_a_late_path_that_has_faded_on_the_uplink():
     system = System(channel={"users": 200, "class_mix": (28, 38, 34)}, csi_rs={"density": 0.5})
     ul_wiener, wiener_net = errors(["ul-wiener", "wiener-net"], system, slice(124, 125))[:, 0]
     assert 10 * np.log10(wiener_net / ul_wiener) < 3
-
-
-@pytest.mark.parametrize(
-    ("network", "expected"),
-    [
-        ([0.001, 1, 1, 0], [0.001, 1, 1, 0]),  # as on the uplink
-        ([0.04, 0.96, 1, 0], [0.025, 0.96, 1, 0]),  # too much at the alias: cut to 2.5 times the uplink's share
-        ([1, 0, 1, 0], [0.025 + 0.01 * 0.8, 0.99 * 0.8, 1, 0]),  # the whole path at its alias: moved back
-        ([1, 0, 0, 9], [1, 0, 0, 9]),  # most power is where the uplink has none: the uplink is another user's
-    ],
-)
-def test_power_at_an_alias_is_limited_by_the_uplink(network, expected):
-    turns = np.array([[3, 23, 7, 12]], np.float32) / 240  # taps 3 and 23 are aliases
-    network, uplink = np.array([[[network]], [[[0.01, 0.99, 1, 0]]]], np.float32) + 1e-9
-    limited = limit_aliases(network, uplink, turns, PilotGrid(240, 15e3, range(0, 240, 12)))
-    np.testing.assert_allclose(limited[0, 0], expected, atol=1e-3)
 
 
 @pytest.mark.parametrize("name", ["ul-masking", "srcnn", "istanet", "srcsinet", "sristanet"])

@@ -8,7 +8,7 @@ from scipy.linalg import toeplitz
 
 from csiloop.components import Panel, PilotGrid, make_upsampler
 from csiloop.components.metrics import nmse_db
-from csiloop.components.upsamplers.sbl import _toeplitz_inverse
+from csiloop.components.upsamplers.toeplitz import toeplitz_inverse
 from csiloop.sim.core.seeding import complex_normal
 
 PANEL = Panel(2, 8)
@@ -32,7 +32,7 @@ def error_db(channel, grid, noise_var=0.0, name="sbl", panel=PANEL):
 @pytest.mark.parametrize("size", [1, 2, 3, 8, 55])
 def test_the_toeplitz_inverse_is_lapacks(size):
     column = np.fft.fft(np.random.default_rng(size).exponential(size=128))[:size]
-    np.testing.assert_allclose(_toeplitz_inverse(column), np.linalg.inv(toeplitz(column)), atol=1e-12)
+    np.testing.assert_allclose(toeplitz_inverse(column), np.linalg.inv(toeplitz(column)), atol=1e-12)
 
 
 @pytest.mark.parametrize(("grid", "antennas"), [(COMB, 1), (COMB, 4), (NR, 1), (NR, 2)])

@@ -113,7 +113,7 @@ class TestEveryUpsampler:
         other_uplink = upsampler.estimate(pilots, uplink[::-1], 0.01, 0.01)
         assert entry.needs_uplink == upsampler.needs_uplink != np.array_equal(other_uplink, estimate)
         # The sizes of wiener-net are for training recipes alone.
-        options = [] if name == "wiener-net" else list(inspect.signature(type(upsampler)).parameters)[2:]
+        options = ["srs_occasions"] if name == "wiener-net" else list(inspect.signature(type(upsampler)).parameters)[2:]
         assert sorted(entry.options) == sorted(options)
         if entry.learned:
             with pytest.raises(CsiloopError, match="untrained"):

@@ -5,7 +5,7 @@ import functools
 import numpy as np
 import pytest
 
-from csiloop.components import make_upsampler
+from csiloop.components import PilotGrid, make_upsampler
 from csiloop.components.metrics import nmse_db
 from csiloop.components.upsamplers.base import normalize
 from csiloop.components.upsamplers.uplink_timing import aligned_uplink
@@ -104,3 +104,47 @@ def test_lmmse_gains_three_decibels_on_long_delays():
     upsamplers = (make_upsampler(name, system.gnb.panel, system.grid) for name in ("linear", "lmmse"))
     linear, lmmse = (nmse_db(upsampler.estimate(sounding.pilots), sounding.truth) for upsampler in upsamplers)
     assert lmmse < linear - 3
+
+
+def on_grid(name, step, virtual_pilots=0, noise_var=0.01, users=slice(16)):
+    """The NMSE on another grid than that of `sounded`."""
+    system, sounding = sounded()
+    tones = {*range(0, 660, step), *range(330, 330 + virtual_pilots)}
+    grid, truth = PilotGrid(660, 15e3, sorted(tones), system.grid.uplink), sounding.truth[users]
+    pilots = grid.measure(truth)
+    pilots = pilots + noise_var**0.5 * complex_normal(np.random.default_rng(0), pilots.shape)
+    upsampler = make_upsampler(name, system.gnb.panel, grid)
+    return nmse_db(upsampler.estimate(pilots, sounding.uplink[users], noise_var, 0.1), truth)
+
+
+@pytest.mark.parametrize(("step", "lead_db"), [(48, 4), (96, 2.3)])
+def test_wiener_net_serves_sparse_combs(step, lead_db):
+    assert on_grid("wiener-net", step) < on_grid("ul-wiener", step) - lead_db
+
+
+def test_wiener_net_keeps_a_lead_when_the_links_delays_differ():
+    channel = (*UMA, ("delay_mismatch_ns", 100))
+    assert score("wiener-net", channel) < score("ul-wiener", channel) - 1
+
+
+def test_wiener_net_keeps_up_with_sbl_on_clean_virtual_pilots():
+    ours, sbl = (on_grid(name, 12, 64, noise_var=0, users=slice(3)) for name in ("wiener-net", "sbl"))
+    assert ours < max(sbl + 1, -70)
+
+
+@pytest.mark.parametrize("name", ["ul-wiener", "wiener-net"])
+def test_more_looks_at_a_weak_uplink_help(name):
+    system = System(
+        channel={"model": "cdl-c", "delay_spread_ns": 1000, "users": 8},
+        gnb={"rows": 1},
+        ue={"antennas": 8},
+        csi_rs={"density": "1/4"},
+        srs={"snr_db": -15},
+    )
+    sounding, upsampler = (
+        sound(open_channels(system)[:], system, 0),
+        make_upsampler(name, system.gnb.panel, system.grid),
+    )
+    pilots, noise_vars = sounding.pilots[:, :1], (sounding.noise_var, sounding.uplink_noise_var)
+    one, eight = (upsampler.estimate(pilots, sounding.uplink[:, :looks], *noise_vars) for looks in (1, 8))
+    assert nmse_db(eight, sounding.truth[:, :1]) < nmse_db(one, sounding.truth[:, :1]) - 1
