@@ -17,7 +17,7 @@ from ..delay_grid import DelayGrid
 from ..lmmse import unaliased_window
 from ..uplink_timing import aligned_uplink, timing_reach
 from .pilot_covariance import CombCovariance, DenseCovariance
-from .sparse_timing import FEW_PILOTS, likeliest_shift
+from .sparse_timing import FEW_PILOTS, VERY_FEW_PILOTS, likeliest_shift
 from .user_beams import user_beams
 
 # Added to the noise, as a share of the covariance's trace, so that single precision can invert it.
@@ -27,6 +27,9 @@ _LOADING = 4e-6
 _OWN_SHARE = 0.8
 # Delays up to this many cyclic prefixes are modelled whatever the uplink shows, as far as they are unaliased.
 _WINDOW_PREFIXES = 1.2
+# The links may have different strongest paths, so the timing search raises each delay's power to this exponent.
+# Delays within this factor of the uplink's noise are not raised further.
+_TIMING_EXPONENT, _TIMING_MARGIN = 0.55, 20
 # A path may lie a tap or two elsewhere on the downlink, so its power counts this much at the grid points around it.
 _NEIGHBOURS = {shift: min(2 / 4 ** abs(shift), 1) for shift in range(-7, 8)}
 
@@ -80,10 +83,9 @@ class BeamWiener:
             carrier_ratio=ratio,
         )
         turns, steering = (like(x, beams) for x in (self.delay_grid.turns.astype(np.float32), self._steering))
-        if self.is_sparse:
+        if self.is_sparse and self.grid.pilots <= VERY_FEW_PILOTS:
             seen = self.beam_power(problem, self.delay_grid.of_uplink(observation.uplink), turns[None])
-            prior = uplink_prior(problem, seen, problem.uplink_floor)
-            shift = self.likeliest_shift(problem, prior, steering[None], timing_reach(self.grid))
+            shift = self.likeliest_shift(problem, seen, steering[None], timing_reach(self.grid))
             uplink = observation.uplink * delay_phasors(shift, np.array(self.grid.uplink))[:, None, None]
         else:
             uplink = aligned_uplink(observation, self.panel, self.grid)
@@ -95,8 +97,11 @@ class BeamWiener:
             turns=xp.take(turns, cells, axis=0), cells=cells, steering=xp.take(steering, cells, axis=0), uplink=uplink
         )
 
-    def likeliest_shift(self, problem: BeamProblem, prior: Array, steering: Array, reach: float) -> Array:
-        """How much later [batch] the downlink has the paths of `prior`, in turns per subcarrier."""
+    def likeliest_shift(self, problem: BeamProblem, heard: Array, steering: Array, reach: float) -> Array:
+        """How much later [batch], in turns, the downlink has the paths of power `heard` [batch, beam, delay]."""
+        level = namespace(heard).mean(heard, axis=1, keepdims=True) + _TIMING_MARGIN * problem.uplink_floor + 1e-12
+        weights = level ** (_TIMING_EXPONENT - 1)
+        prior = uplink_prior(problem, weights * heard, weights * problem.uplink_floor)
         return likeliest_shift(problem.pilots, problem.noise, prior, steering, self.grid.pilot_step, reach)
 
     def uplink_power(self, problem: BeamProblem, uplink: Array) -> Array:

@@ -22,7 +22,7 @@ _FLANKED_PATHS, _FLANK_TAPS, _FLANK_SHARE = 6, 0.15, 0.05
 # The starting prior's share that follows the uplink's spectrum rather than the paths found in it.
 _SPECTRUM_SHARE = 0.1
 # On a sparse comb the paths are timed once more, together, within this reach.
-_FINE_REACH_TAPS = 0.4
+_FINE_REACH_TAPS = 1.5
 # How far from its place on the uplink the downlink may have a path whose delay differs between the links.
 _MISMATCH_TAPS = 2.0
 # More looks than these tell the network nothing new.
@@ -145,7 +145,7 @@ def _with_paths(
     found_power = wiener.beam_power(problem, by_port(paths.gains), paths.turns)
     if wiener.is_sparse:
         steering, reach = delay_phasors(paths.turns, wiener.tones), _FINE_REACH_TAPS / grid.subcarriers
-        shift = wiener.likeliest_shift(problem, uplink_prior(problem, found_power, 0), steering, reach)
+        shift = wiener.likeliest_shift(problem, found_power, steering, reach)
         path_turns = paths.turns + shift[:, None]
     else:
         comb, noise = antennas(xp.take(antenna_pilots, grid.comb, axis=-1)), constant(problem.noise[:, 0])
