@@ -36,7 +36,7 @@ def main(users=48):
         sounding = sound(channels, system, 0)
         row(f"128 ports, density {density}", system, sounding, sounding.pilots, sounding.noise_var)
         if density == "1/4":
-            codec = make_codec("entropy-ad", system.gnb.panel, system.grid.pilots, bits=300)
+            codec = make_codec("entropy-ad", system.gnb.panel, system.grid.pilots, bits=300, rx_antennas=2)
             report = codec.decode(codec.encode(sounding.pilots))
             distortion = power(report - sounding.clean_pilots).mean(axis=(1, 2, 3))
             row(f"128 ports, density {density}, 300 bits", system, sounding, report, distortion)

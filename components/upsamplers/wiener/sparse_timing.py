@@ -9,7 +9,7 @@ import numpy as np
 from ...core.arrays import Array, adjoint, constant, delay_phasors, like, namespace, power, scaled
 from .pilot_covariance import correlations
 
-# On combs of up to FEW_PILOTS the uplink's paths are timed in this way, and with VERY_FEW_PILOTS its whole spectrum too.
+# With up to FEW_PILOTS the uplink's paths are timed in this way, and with VERY_FEW_PILOTS its whole spectrum too.
 # With more, the correlation of magnitudes is the safer search on a weak uplink.
 FEW_PILOTS, VERY_FEW_PILOTS = 30, 20
 _STEP_TAPS = 1 / 48
