@@ -9,7 +9,7 @@ For port selection, the gNB first forms the pilots' ports from its uplink estima
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from operator import call
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
@@ -90,7 +90,7 @@ class FeedbackLoop:
         report, ue_state = self.encode(estimates, sounding, state.ue, nacked if self.round_trip else None, run)
         decoded, gnb_state = self.decode(report, uplink, state.gnb, used, run)
         decoded = self.hold(self.on_panel(decoded, sounding), state.held, used)
-        whole_band = partial(self.upsample, decoded, uplink, sounding.uplink_noise_var, state.srs, run=run)
+        whole_band = self.by_interval(decoded, uplink, sounding.uplink_noise_var, state.srs, run=run)
         srs_state = self.remember_srs(sounder, state.srs)
 
         states = predictor_state, ue_state, gnb_state, nacks, decoded, beamforming_state, comb_state, srs_state
@@ -192,6 +192,19 @@ class FeedbackLoop:
             return None if self.reports_precoders else nearest_pilot(values, self.source.grid)
         looks = run.srs(self.srs_memory, uplink, earlier_srs, uplink_noise_var) if self.srs_memory else uplink
         return run.upsampler(self.upsampler.estimate, values, looks, decoded.noise_var, uplink_noise_var, decoded.ssb)
+
+    def by_interval(self, decoded: Decoded, *srs: Any, run: Callers) -> Callable[[int], Any]:
+        """`upsample` as a function of the interval.
+
+        The paths last much longer than a report. So an upsampler that takes any number of looks, and therefore of
+        antennas, fits one filter to all intervals, as if they were further antennas.
+        """
+        users, intervals, _, *rest = decoded.values.shape
+        if intervals == 1 or not (self.upsampler and self.upsampler.takes_looks):
+            return partial(self.upsample, decoded, *srs, run=run)
+        as_antennas = decoded._replace(values=decoded.values.reshape(users, 1, -1, *rest))
+        together: Any = cache(partial(self.upsample, as_antennas, *srs, run=run))
+        return lambda interval: np.split(together(), intervals, axis=1)[interval]
 
     def remember_srs(self, sounding: Any, state: Any = None) -> Any:
         """At the gNB: the SRS occasions that the upsampler will read beside the next one."""

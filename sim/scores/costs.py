@@ -1,5 +1,6 @@
 """Costs as metrics of a study (docs/costs.md)."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -53,7 +54,8 @@ class Cost(LastReportScore):
             return {"bits": self.bits(run)}
         is_timed = any(metric.endswith("_ms") for metric in metrics)
         snapshots = range(self.first, self.snapshots.stop, self.use.slots) if run.loop.has_memory else self.snapshots
-        calls, bits, state = _calls(run, self.use, snapshots, len(run.channels) if is_timed else _USERS_COUNTED)
+        counted = len(run.channels) if is_timed else _USERS_COUNTED
+        calls, repeats, bits, state = _calls(run, self.use, snapshots, counted)
         costs: dict[str, Samples] = {"bits": bits}
         users = len(bits)
         costs["ue_state_bytes"] = _bytes((state.comb, state.predictor, state.ue and state.ue.codec)) / users
@@ -73,7 +75,10 @@ class Cost(LastReportScore):
                 if kind == "parameters":
                     costs[metric] = parameters([stage for stage in stages if stage.name != "srs"], declaration, run)
                 else:
-                    costs[metric] = sum(flops(s, _USERS_COUNTED, run) if kind == "flops" else cpu_ms(s) for s in stages)
+                    costs[metric] = sum(
+                        repeats[s.name] * (flops(s, _USERS_COUNTED, run) if kind == "flops" else cpu_ms(s))
+                        for s in stages
+                    )
             except UnknownCostError as error:
                 costs[metric] = Unknown(f"{type(stages[0].layer).__name__} declares none and {error}")
         return costs
@@ -81,13 +86,17 @@ class Cost(LastReportScore):
 
 def _calls(
     run: LoopRun, use: TimeOfUse, snapshots: range, users: int
-) -> tuple[dict[str, tuple[Any, Callable[..., Any], Any]], np.ndarray, Any]:
-    """Runs the loop on the first users. Returns each stage's layer and last call, the last bits, and the state."""
-    loop, calls = run.loop_for(use), {}
+) -> tuple[dict[str, tuple[Any, Callable[..., Any], Any]], Counter[str], np.ndarray, Any]:
+    """Runs the loop on the first users.
+
+    Returns each stage's layer and last call, how often the last report called it, that report's bits, and the state.
+    """
+    loop, calls, repeats = run.loop_for(use), {}, Counter[str]()
 
     def noting(name: str, layer: Any) -> Callable[..., Any]:
         def call(method: Callable[..., Any], *inputs: Any) -> Any:
             calls[name] = layer, method, inputs
+            repeats[name] += 1
             return method(*inputs)
 
         return call
@@ -103,9 +112,11 @@ def _calls(
     first_users = run.channels[:users]
     for snapshot in snapshots:
         sounding = run.sounding(snapshot) if users >= len(run.channels) else sound(first_users, run.system, snapshot)
+        repeats.clear()
         knowledge, state = loop.step(sounding, state, run=callers)
-    knowledge.whole_band(0)
-    return calls, knowledge.bits, state
+    for interval in range(knowledge.intervals):
+        knowledge.whole_band(interval)
+    return calls, repeats, knowledge.bits, state
 
 
 def _bytes(state: Any) -> int:

@@ -6,7 +6,7 @@ import pytest
 
 from csiloop.components import ChannelCodec, CsiloopError, PrecoderCodec, Predictor
 from csiloop.components.feedback.bits import pack_floats, unpack_floats
-from csiloop.components.metrics import sgcs
+from csiloop.components.metrics import sgcs, squared_error_ratio
 from csiloop.components.precoders import subband_precoders
 from csiloop.sim import run
 from csiloop.sim.link.timeline import Timeline
@@ -131,6 +131,16 @@ def test_prediction_pays_at_the_time_of_use_and_more_with_a_precoder_for_each_sl
         assert held < predicted < each_slot
 
 
+def test_one_wiener_filter_serves_all_slots_of_a_report_as_well_as_one_for_each(small, loop_run):
+    keys = MOVING | {"csi_rs.impairments": False}
+    study = loop_run(small(keys, chain=[{"predictor": "doppler", "upsampler": "ul-wiener"}]))
+    knowledge, sounding = study.reports(range(0, 51, 5), use=USE)[-1], study.sounding(50)
+    for slot in range(5):
+        apart = study.loop_for(USE).upsample(knowledge.report, sounding.uplink, sounding.uplink_noise_var, None, slot)
+        errors = [squared_error_ratio(band, study.truth(54 + slot)).mean() for band in (knowledge.csi_in(slot), apart)]
+        assert errors[0] == pytest.approx(errors[1], rel=0.05)
+
+
 def test_the_downlink_gets_each_slots_own_directions(small, loop_run):
     setup = small(MOVING, chain=[{"predictor": "ar", "codec": FiveIntervals}])
     study, timeline = loop_run(setup), Timeline.plan(setup, setup.link)
@@ -170,6 +180,12 @@ def test_impairments_do_not_count_as_errors_and_do_not_reach_other_chains(small)
     alone = run(small({"csi_rs.snr_db": np.inf}, chain=chains[1:]))
     assert value(table, "linear", "nmse_db") == value(alone, "linear", "nmse_db")
     assert value(table, "a", "nmse_db") == pytest.approx(value(alone, "linear", "nmse_db"), abs=0.5)
+
+
+def test_an_upsampler_is_costed_for_every_slot_of_a_predicted_report(small):
+    chains = [{"name": "held", "upsampler": "linear"}, {"name": "predicted", "predictor": "ar", "upsampler": "linear"}]
+    table = run(small(MOVING, chain=chains, metrics=["upsampler_flops"]))
+    assert value(table, "predicted", "upsampler_flops") == pytest.approx(5 * value(table, "held", "upsampler_flops"))
 
 
 def test_a_predictor_is_named_checked_and_costed_like_a_codec(small):
