@@ -36,6 +36,9 @@ _PATHS = 14
 _LEAST_SHARE = 0.03
 # The expected error is the mean over this many subcarriers.
 _PROBES = 16
+# Pilots that contradict each other, such as stale virtual ones, are fitted with power at all delays. It shows in the
+# emptiest quarter of this many parts of a symbol, and counts as error.
+_PARTS = 16
 
 
 class SBL(Upsampler):
@@ -69,7 +72,7 @@ class SBL(Upsampler):
         return self.with_error(observation)[0]
 
     def with_error(self, observation: Observation) -> tuple[Array, Array]:
-        """The estimate from two pilots or more, and the mean squared error [batch] that its own prior expects."""
+        """The estimate from two pilots or more, and the mean squared error [batch] that it expects."""
         pilots, noise_var, count = observation.pilots, observation.noise_var, self.grid.pilots
         xp = namespace(pilots)
         unmixed = xp.matmul(like(self._mix, pilots), pilots) if self.grid.paired else pilots
@@ -114,7 +117,8 @@ class SBL(Upsampler):
         """
         variances, inverse = self._learn(rows.astype(complex), max(float(noise_var), _LEAST_NOISE))
         # The estimate is C⁻¹y convolved with the correlation between subcarriers.
-        correlation = fft.fft(self._unfold(variances)).take(self._distances, mode="wrap")
+        variances = self._unfold(variances)
+        correlation = fft.fft(variances).take(self._distances, mode="wrap")
         weights = np.zeros((len(inputs), self._length), complex)
         weights[:, self._tones] = inputs @ inverse.T
         spectrum = fft.fft(weights, overwrite_x=True)
@@ -122,7 +126,8 @@ class SBL(Upsampler):
         band = fft.ifft(spectrum, overwrite_x=True)[:, self._tones[-1] : len(self._distances)].astype(np.complex64)
         probes = correlation[self._probes[:, None] - self._tones - self._distances[0]]
         explained = np.vdot(probes, probes @ inverse).real / len(probes)
-        return band, max(correlation[-self._distances[0]].real - explained, 0)
+        spurious = np.quantile([part.mean() for part in np.array_split(variances, _PARTS)], 0.25) * len(variances)
+        return band, max(variances.sum() - explained, 0) + spurious
 
     def _learn(self, rows: np.ndarray, noise_var: float) -> tuple[np.ndarray, np.ndarray]:
         """The variance of each delay, and the inverse of the pilots' covariance C = A·diag(variances)·Aᴴ + σ²I."""

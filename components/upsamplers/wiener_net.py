@@ -28,8 +28,8 @@ _LOSS_STEP = 5
 _ERROR_FLOOR = 1e-5
 # How many grid points outside the unaliased window the filter models.
 _LATE_DELAYS = 56
-# sbl fits its prior to the very pilots that it filters, so it understates its error once that is above this.
-_SBL_RELIABLE = 3e-4
+# sbl overstates an error that is far below this. It understates a larger one, since it fits its prior to the pilots.
+_SBL_RELIABLE = 1e-4
 # A stage's outputs: changes to the prior and the noise, the shares of the two fallbacks, and the joint share.
 _OUTPUTS = 5
 _MOST_JOINT_SHARE = 0.98
@@ -88,7 +88,7 @@ class WienerNet(Learned, Upsampler):
             return band
         # If the two estimates lie further apart than sbl can be wrong, the difference is this one's error.
         other, error = self._sbl.with_error(observation)
-        error = (error * (1 + error / _SBL_RELIABLE))[:, None, None, None]
+        error = (error * (0.25 + error / _SBL_RELIABLE))[:, None, None, None]
         return other + scaled(band - other, trust(band, other, error))
 
     def _stages(

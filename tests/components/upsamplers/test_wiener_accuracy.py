@@ -148,3 +148,16 @@ def test_more_looks_at_a_weak_uplink_help(name):
     pilots, noise_vars = sounding.pilots[:, :1], (sounding.noise_var, sounding.uplink_noise_var)
     one, eight = (upsampler.estimate(pilots, sounding.uplink[:, :looks], *noise_vars) for looks in (1, 8))
     assert nmse_db(eight, sounding.truth[:, :1]) < nmse_db(one, sounding.truth[:, :1]) - 1
+
+
+def test_stale_virtual_pilots_do_not_pull_wiener_net_down_to_sbl():
+    system = System(
+        channel={"model": "cdl-c", "users": 3, "slots": 2, "slot_ms": 5},
+        gnb={"rows": 1},
+        csi_rs={"mode": "ideal", "virtual_pilots": 64, "snr_db": np.inf},
+        ssb={"gap_ms": 5},
+    )
+    sounding = sound(open_channels(system)[:], system, 1)
+    inputs = sounding.pilots, sounding.uplink, 0, sounding.uplink_noise_var
+    ours, sbl = (make_upsampler(n, system.gnb.panel, system.grid).estimate(*inputs) for n in ("wiener-net", "sbl"))
+    assert nmse_db(ours, sounding.truth) < nmse_db(sbl, sounding.truth) - 3
