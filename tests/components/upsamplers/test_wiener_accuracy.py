@@ -152,10 +152,10 @@ def test_more_looks_at_a_weak_uplink_help(name):
 
 def test_stale_virtual_pilots_do_not_pull_wiener_net_down_to_sbl():
     system = System(
-        channel={"model": "cdl-c", "users": 3, "slots": 2, "slot_ms": 5},
+        channel={"model": "cdl-c", "users": 3, "slots": 2, "slot_ms": 3},
         gnb={"rows": 1},
-        csi_rs={"mode": "ideal", "virtual_pilots": 64, "snr_db": np.inf},
-        ssb={"gap_ms": 5},
+        csi_rs={"mode": "ideal", "virtual_pilots": 128, "snr_db": np.inf},
+        ssb={"gap_ms": 3},
     )
     sounding = sound(open_channels(system)[:], system, 1)
     inputs = sounding.pilots, sounding.uplink, 0, sounding.uplink_noise_var
