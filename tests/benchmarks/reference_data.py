@@ -1,18 +1,42 @@
-"""Reference channels for a 4x8 panel: the users of the `upsamplers` study, or those of a file.
+"""The benchmarks' reference users: drawn ones, or those of a file.
 
-A file holds `dl`, `ul` [user, port, path] and `tau_dl`, `tau_ul` [user, path].
+Channels are for a 4x8 panel, and are those of the `upsamplers` study. A file of them holds `dl`, `ul`
+[user, port, path] and `tau_dl`, `tau_ul` [user, path]. Precoders are for a 2x8 cross-polarised panel in dense urban.
+A file of them holds `v` [user, layer, 32 ports, 13 subbands].
 """
 
 import numpy as np
 
 from csiloop.components import Panel, PilotGrid
+from csiloop.components.precoders import subband_precoders
 from csiloop.sim import generate, load_scenario
 from csiloop.sim.channels.paths import PathChannels, Paths, rms_delay_spread
-from csiloop.sim.channels.settings import CarrierSettings
+from csiloop.sim.channels.settings import CarrierSettings, Deployment
+from csiloop.sim.channels.source import open_channels
 from csiloop.sim.core.seeding import complex_normal
 
 PANEL = Panel(4, 8)
 CARRIER = CarrierSettings(resource_blocks=55)
+DENSE_URBAN = {"model": "uma", "indoor_fraction": 0.8, "site_distance_m": 200}
+
+
+def drawn_precoders(channel, panel, subbands, rank):
+    """Noiseless eigenvectors of 4-RB subbands at four UE antennas, [user, layer, port, subband]."""
+    deployment = Deployment(
+        channel=channel,
+        carrier={"resource_blocks": 4 * subbands},
+        gnb={"rows": panel.rows, "columns": panel.columns},
+        ue={"antennas": 4},
+    )
+    response = open_channels(deployment)[: channel["users"]].response("downlink", range(6, 48 * subbands, 12))[:, 0]
+    return subband_precoders(response, np.arange(4 * subbands) // 4, rank)
+
+
+def reference_precoders(path):
+    if path is None:
+        return drawn_precoders(DENSE_URBAN | {"users": 300}, Panel(2, 8, 2), subbands=13, rank=1)
+    with np.load(path) as file:
+        return file["v"]
 
 
 def reference_channels(path, timing_offset_ns=0):

@@ -1,14 +1,14 @@
-"""Prints the SGCS of every precoder codec on a file of eigenvectors, beside nr-csi's if that is installed.
+"""Prints the SGCS of every precoder codec on the reference users, beside nr-csi's if that is installed.
 
-    python tests/benchmarks/reference_precoders.py FILE.npz
+    python tests/benchmarks/reference_precoders.py [FILE.npz]
 
-The file holds `v`, [user, layer, 32 ports, 13 subbands], for a 2x8 cross-polarised panel.
+Without a file it draws its users; reference_data.py gives the layout.
 """
 
 import sys
 
-import numpy as np
 from codebooks import HAS_PEER, PANEL, peer_precoders
+from reference_data import reference_precoders
 
 from csiloop.components import make_codec
 from csiloop.components.metrics import sgcs
@@ -29,8 +29,7 @@ OTHERS = [
 
 
 def main(path):
-    with np.load(path) as file:
-        precoders = file["v"]
+    precoders = reference_precoders(path)
     _, rank, _, subbands = precoders.shape
     print(f"{'codec':48}{'longest':>8}{'sent':>7}{'SGCS':>8}{'nr-csi' if HAS_PEER else '':>8}")
     for name, options in STANDARD + OTHERS:
@@ -45,4 +44,4 @@ def main(path):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(sys.argv[1] if sys.argv[1:] else None)
