@@ -41,7 +41,13 @@ _QUANTIZER_BITS, _TAPS, _R = Whole(1, MOST_QUANTIZER_BITS), Whole(1, 4096), OneO
 _PCA: _Options = {"components": Whole(1, 1024), "coefficient_bits": _QUANTIZER_BITS, "basis_period": Whole(1, 10_000)}
 _AUTOENCODER: _Options = {"bits": _BITS, "latents": Whole(1, 4096), "nested": FLAG, "centered": FLAG}
 _WINDOW: _Options = {"window_us": Number(0, 1000, above=True), "oversampling": Number(1, 4)}
-_ISTA: _Options = {"phases": Whole(1, 100), "width": Whole(4, 256, even=True), **_WINDOW, "reweightings": Whole(0, 100)}
+_ISTA: _Options = {
+    "phases": Whole(1, 100),
+    "width": Whole(4, 256, even=True),
+    **_WINDOW,
+    "reweightings": Whole(0, 100),
+    "damped_step": FLAG,
+}
 _SRS: _Options = {"srs_occasions": Whole(1, 32)}
 _EXTRAPOLATOR: _Options = {"order": Whole(1, 63), "window": Whole(2, 64)}
 

@@ -15,6 +15,7 @@ from .least_squares import Reweighting, least_squares, short_delay_weights
 from .tiled_network import TiledUpsampler, mean_squared_error, observe, take_rows, tile_rows
 
 SYMMETRY_WEIGHT = 0.01
+RESOURCE_BLOCK_HZ = 180e3
 
 
 class Phase(keras.layers.Layer):
@@ -58,7 +59,8 @@ class ISTANet(TiledUpsampler):
 
     The defaults are the paper's size, 195,860 parameters. The least-squares start is fitted `reweightings` more times,
     each weighted by the delay profile of the last. Virtual pilots gain little without that, and most with an
-    `oversampling` of 2, at which a path between two taps is sparse too.
+    `oversampling` of 2, at which a path between two taps is sparse too. `damped_step` shortens the step in proportion
+    where pilots are over 180 kHz apart, so that one network serves every density.
     """
 
     phase_class = Phase
@@ -72,18 +74,25 @@ class ISTANet(TiledUpsampler):
         window_us: float = 21.0,
         oversampling: float = 1.25,
         reweightings: int = 0,
+        damped_step: bool = False,
     ) -> None:
         super().__init__(panel, grid)
         self.phases, self.width, self.window_us, self.oversampling = phases, width, window_us, oversampling
+        self.reweightings, self.damped_step = reweightings, damped_step
+        if reweightings:  # they take an FFT over all delays, which must therefore be a whole number
+            oversampling = round(oversampling * grid.subcarriers) / grid.subcarriers
         self.window = DelayWindow(panel, grid, window_us, oversampling)
-        self.reweightings = reweightings
         self._reweight = Reweighting(self.window, reweightings) if reweightings else None
         to_pilots, taps = self.window.to_pilots, self.window.taps
         step = least_squares(to_pilots, np.ones(len(taps)))
         self._to_pilots = real_form(to_pilots)
         self._start = real_form(least_squares(to_pilots, short_delay_weights(taps, grid)))
         # A step of 1 restores a lone path in full, whatever the pilots, so that one network serves them all.
-        self._step = real_form(step * len(taps) / (oversampling * np.sum(step.T * to_pilots).real))
+        gain = len(taps) / (oversampling * np.sum(step.T * to_pilots).real)
+        if damped_step:
+            # That step also puts the path in full at each alias. On a sparse comb they are so many that it diverges.
+            gain *= min(1, RESOURCE_BLOCK_HZ / (grid.pilot_step * grid.spacing_hz))
+        self._step = real_form(gain * step)
         self.adopt(Phases([self.phase_class(width) for _ in range(phases)]))
 
     def reconstruct(self, observation: Observation, training: bool) -> Array:

@@ -3,7 +3,6 @@
 import numpy as np
 
 from ..core.arrays import Array, adjoint, cast, constant, like, namespace, power, scaled
-from ..core.errors import CsiloopError
 from ..core.grid import PilotGrid, scatter
 from ..core.transforms import to_delays
 from .delay_window import TAP_GAIN, DelayWindow
@@ -41,10 +40,7 @@ class Reweighting:
     """
 
     def __init__(self, window: DelayWindow, rounds: int) -> None:
-        delays = window.oversampling * window.grid.subcarriers
-        if delays != round(delays):
-            raise CsiloopError(f"reweightings need oversampling times the subcarriers to be whole, not {delays:g}")
-        self._rounds, self._delays = rounds, round(delays)
+        self._rounds, self._delays = rounds, round(window.oversampling * window.grid.subcarriers)
         self._tones = np.array(window.grid.downlink)
         self._in_window = np.rint(window.taps * window.oversampling).astype(int) % self._delays
         # The Gram matrix depends only on the distance between two pilots.

@@ -113,9 +113,10 @@ def test_a_reweighting_is_the_least_squares_fit_with_each_users_own_profile(conv
         np.testing.assert_allclose(kept[user], own - second @ to_pilots, atol=0.01)
 
 
-def test_with_reweighting_virtual_pilots_put_an_aliased_path_back():
+@pytest.mark.parametrize("oversampling", [2, 1.911])
+def test_with_reweighting_virtual_pilots_put_an_aliased_path_back(oversampling):
     channels = links([3.3, 80.4], [0, 4])
-    options = SMALL["istanet"] | {"oversampling": 2}
+    options = SMALL["istanet"] | {"oversampling": oversampling}
     plain, reweighted = (untrained("istanet", VIRTUAL, reweightings=rounds, **options) for rounds in (0, 6))
     assert error_db(reweighted, *channels) < -20 < -5 < error_db(plain, *channels)
 
@@ -125,6 +126,13 @@ def test_with_reweighting_a_path_outside_the_window_costs_only_its_own_power(tap
     istanet = untrained("istanet", VIRTUAL, **SMALL["istanet"], window_us=10, oversampling=2, reweightings=6)
     # One of four equal paths is lost.
     assert error_db(istanet, *links([3.3, 12.7, 20.1, tap], [0, 2, 3, 4])) == pytest.approx(-6, abs=1)
+
+
+@pytest.mark.parametrize("step", [48, 96])
+def test_a_damped_step_keeps_the_phases_from_diverging_on_a_sparse_comb(step):
+    grid, channels = replace(GRID, downlink=range(0, 660, step)), links([0.3, 1.4], [0, 4])
+    plain, damped = (untrained("istanet", grid, phases=6, width=4, damped_step=flag) for flag in (False, True))
+    assert error_db(damped, *channels) < -3 < 3 < error_db(plain, *channels)
 
 
 def test_reweighting_serves_an_nr_grid_and_a_silent_user():
@@ -156,7 +164,6 @@ def test_the_passband_opens_on_a_path_and_closes_on_its_aliases(name):
         ("istanet", GRID, {"width": 5}, "even number"),
         ("istanet", GRID, {"phases": 0}, "phases as a whole number from 1"),
         ("istanet", GRID, {"reweightings": -1}, "reweightings"),
-        ("istanet", GRID, {"reweightings": 1, "oversampling": 1.11}, "to be whole"),
         ("istanet", GRID, {"oversampling": 0.5}, "oversampling"),
         ("srcsinet", GRID, {"window_us": 0}, "window_us"),
         ("srcnn", GRID, {"widths": (4, 0)}, "widths as a list of 2"),
