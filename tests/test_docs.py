@@ -18,7 +18,7 @@ from csiloop.sim.scenario.loading import built_in_scenarios
 from csiloop.sim.training.trainer import Trainer
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 BLOCK = re.compile(r"^(<!-- not run: [^\n]*-->\n+)?```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
 
@@ -61,7 +61,31 @@ def test_examples(page, shortened):
                 run_command(shlex.split(command, comments=True))
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def prose(page):
+    return BLOCK.sub("", page.read_text(encoding="utf-8"))
+
+
+def links(page):
+    """Each link's file, and the heading in it or an empty string."""
+    found = re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", prose(page))
+    return [((page.parent / name).resolve() if name else page, heading) for name, heading in found]
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.stem)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#\s]+)", BLOCK.sub("", page.read_text(encoding="utf-8")))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    assert [file for file, _ in links(page) if not file.exists()] == []
+    assert [(file, heading) for file, heading in links(page) if heading and heading not in anchors(file)] == []
+
+
+def test_the_readme_leads_to_every_page():
+    assert set(PAGES[1:]) <= {file for file, _ in links(PAGES[0])}
+
+
+def test_each_figure_stands_once_in_the_manual():
+    shown = [file for page in PAGES[1:] for file, _ in links(page) if file.suffix == ".png"]
+    assert sorted(shown) == sorted((ROOT / "figures").glob("*.png"))

@@ -1,4 +1,4 @@
-"""What a gNB keeps of a user's last SRS occasions, and the looks that it makes of them (docs/memory.md).
+"""What a gNB keeps of a user's last SRS occasions, and the looks that it makes of them (docs/methods/sparse-pilots.md).
 
 The looks are the principal components of the occasions. A slow user's occasions are alike, so the first component is
 their coherent sum. A fast user's differ, and the components then average each path's fading. No phase of an occasion

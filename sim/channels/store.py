@@ -1,4 +1,4 @@
-"""Reading and checking the channel file, whose format docs/channel-file.md describes."""
+"""Reading and checking the channel file, whose format docs/reference/channel-file.md describes."""
 
 import functools
 import hashlib

@@ -1,4 +1,4 @@
-"""How a gNB forms one user's CSI-RS ports from its SRS, for Release 17's port selection (docs/codebooks.md).
+"""How a gNB forms one user's CSI-RS ports from its SRS, for Release 17's port selection (docs/methods/codebooks.md).
 
 Directions and delays carry over from the uplink, and phases do not. So the gNB keeps only the power of each
 (beam, delay) pair, rebuilds the strongest pairs for the downlink, and sends the eigenvectors of their covariance.

@@ -1,4 +1,4 @@
-"""Which of the baseline's points a chain is compared with, and where on their curve (docs/results.md)."""
+"""Which of the baseline's points a chain is compared with, and where on their curve (docs/reference/results.md)."""
 
 import numpy as np
 

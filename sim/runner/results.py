@@ -1,4 +1,4 @@
-"""A study's results, and the folder that holds them (docs/results.md)."""
+"""A study's results, and the folder that holds them (docs/reference/results.md)."""
 
 import json
 from dataclasses import dataclass, field

@@ -1,4 +1,4 @@
-"""Costs as metrics of a study (docs/costs.md)."""
+"""Costs as metrics of a study (docs/reference/costs.md)."""
 
 from collections import Counter
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""A metric of the user's own: a function of what the gNB knows and of the truth (docs/your-models.md)."""
+"""A metric of the user's own: a function of what the gNB knows and of the truth (docs/how-to/your-models.md)."""
 
 import inspect
 from collections.abc import Callable

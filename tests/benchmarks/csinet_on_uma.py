@@ -1,4 +1,4 @@
-"""Why plain CsiNet scores less on our UMa than in the PCA paper's Table III: the figures of docs/pca-paper.md.
+"""Why plain CsiNet scores less on our UMa than in the PCA paper's Table III: the figures of docs/studies/pca-paper.md.
 
     python tests/benchmarks/csinet_on_uma.py [CHECKPOINT]
 

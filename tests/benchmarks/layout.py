@@ -1,4 +1,4 @@
-"""The figures of docs/layout.md, and of the panels in docs/channels.md: `python tests/benchmarks/layout.py [USERS]`."""
+"""The figures of the manual's pages on the layout and on panels: `python tests/benchmarks/layout.py [USERS]`."""
 
 import resource
 import sys

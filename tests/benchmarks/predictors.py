@@ -1,4 +1,4 @@
-"""The tables of docs/predictors.md: SGCS of holding the last estimate and of each predictor, and their costs.
+"""The tables of docs/methods/predictors.md: SGCS of holding the last estimate and of each predictor, and their costs.
 
 python tests/benchmarks/predictors.py
 """

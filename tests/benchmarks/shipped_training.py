@@ -1,6 +1,6 @@
 """How each shipped checkpoint was trained, from its record: `python tests/benchmarks/shipped_training.py`.
 
-Rewrites the table at the end of docs/training.md, and draws figures/training.png beside the rows that it shows.
+Rewrites the table at the end of docs/reference/checkpoints.md, and draws figures/training.png beside its rows.
 """
 
 import io
@@ -81,7 +81,7 @@ def drawn(curves, starts):
 
 
 def main():
-    trainings, page = records(), ROOT / "docs/training.md"
+    trainings, page = records(), ROOT / "docs/reference/checkpoints.md"
     table = "\n".join([HEADER, "|---" * 7 + "|", *(table_row(*entry) for entry in trainings.items())])
     print(table)
     write_file(page, (page.read_text(encoding="utf-8").partition(HEADER)[0] + table + "\n").encode())

@@ -1,4 +1,4 @@
-"""The tables of docs/entropy-track.md.
+"""The tables of docs/methods/entropy-track.md.
 
 python tests/benchmarks/tracking.py [settled first slots antennas costs in_step]
 """

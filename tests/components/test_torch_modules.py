@@ -29,7 +29,7 @@ from csiloop.components.core.arrays import to_numpy
 from csiloop.components.core.checkpoint import Checkpoint
 from csiloop.sim.cli import main
 
-MANUAL = Path(__file__).parents[2] / "docs" / "your-models.md"
+MANUAL = Path(__file__).parents[2] / "docs/how-to/your-models.md"
 PANEL, GRID = Panel(1, 2), PilotGrid(8, 15e3, range(8))
 PILOTS = 3 + np.random.default_rng(0).standard_normal((6, 1, 2, 16), np.float32).view(np.complex64)
 

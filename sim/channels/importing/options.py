@@ -73,7 +73,7 @@ PortOrder = Annotated[tuple[str, ...], BeforeValidator(_port_order)]
 
 
 class ImportOptions(Settings):
-    """The options of an import, apart from its arrays. docs/your-channels.md describes each."""
+    """The options of an import, apart from its arrays. docs/how-to/your-channels.md describes each."""
 
     axes: str
     panel: Annotated[Panel, BeforeValidator(_panel)]

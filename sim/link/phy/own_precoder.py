@@ -1,4 +1,4 @@
-"""A precoder of the user's own (docs/your-models.md)."""
+"""A precoder of the user's own (docs/how-to/your-models.md)."""
 
 import inspect
 from typing import Any

@@ -1,4 +1,4 @@
-"""A Wiener filter over time and frequency for each beam (docs/signals.md).
+"""A Wiener filter over time and frequency for each beam (docs/assumptions/signals.md).
 
 Its prior is the beam's power at each Doppler shift and delay, which takes one step of sparse Bayesian learning at every
 occasion. So a slow user's occasions are averaged, and a fast user's paths are each turned on to the present.

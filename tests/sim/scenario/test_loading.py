@@ -155,7 +155,7 @@ def test_the_reference_has_every_key_and_metric():
                 yield name
                 yield from keys(inner) if (inner := table_in(field.annotation)) else ()
 
-    reference = (DOCS / "scenarios.md").read_text(encoding="utf-8")
+    reference = (DOCS / "reference/scenarios.md").read_text(encoding="utf-8")
     assert [key for key in (*keys(Scenario), *METRICS) if f"`{key}`" not in reference] == []
 
 

@@ -86,6 +86,6 @@ def test_a_scenario_gets_the_steps_that_the_shipped_training_took_and_not_its_ti
 
 
 def test_the_manual_lists_every_key():
-    page = (Path(__file__).parents[3] / "docs" / "training.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[3] / "docs/how-to/training.md").read_text(encoding="utf-8")
     own_keys = Recipe.model_fields.keys() - {*System.model_fields, "system"}
     assert [key for key in own_keys if f"`{key}`" not in page] == []
