@@ -12,6 +12,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
+from concurrent.futures import Future, wait
 from contextlib import suppress
 from typing import Any, Self
 
@@ -38,6 +39,8 @@ _HELPER_ENVIRONMENT = _ONE_THREAD | {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e18"}
 _PROCESS_BYTES, _BYTES_PER_CORE = 1e9, 2e9
 # About how long a helper takes to load. One is started for every such stretch of work that is waiting.
 _START_S = 5
+# A helper is stopped at this share of the study's memory, since the processes grow on between two looks at them.
+_FULL_SHARE, _LOOK_EVERY_S = 0.9, 0.1
 
 
 def usable_cores() -> int:
@@ -59,6 +62,7 @@ class LocalWorkers:
     def __init__(self, count: int | None) -> None:
         self._is_chosen, self._count = count is not None, count or usable_cores()
         self._helpers: dict[int, Any] = {}
+        self._processes: dict[int, psutil.Process] = {}
         self._lock, self._closed = threading.Lock(), threading.Event()
 
     def __enter__(self) -> Self:
@@ -98,8 +102,10 @@ class LocalWorkers:
         largest = {number: len(block.users) for block in reversed(plan.blocks) for number in block.jobs}
         jobs = ((plan.jobs[number], users) for number, users in largest.items())
         each = _PROCESS_BYTES + max(block_bytes(job.setup, job.score, users) for job, users in jobs)
-        memory = min(self._count * _BYTES_PER_CORE, psutil.virtual_memory().available + _PROCESS_BYTES)
-        return max(1, min(self._count, int(memory // each)))
+        return max(1, min(self._count, int(self._most_bytes() // each)))
+
+    def _most_bytes(self) -> float:
+        return min(self._count * _BYTES_PER_CORE, psutil.virtual_memory().available + _PROCESS_BYTES)
 
     def _start_feeding(self, plan: Plan, queue: PartQueue, done: Collection[int], count: int) -> None:
         packed: bytes | Exception
@@ -108,6 +114,15 @@ class LocalWorkers:
         except Exception as error:
             packed = error
         probe, start_s, told = probe_of(plan), time.process_time(), threading.Lock()
+        # What a script held before the study is not the study's.
+        most_bytes, earlier_bytes = self._most_bytes(), psutil.Process().memory_info().rss - _PROCESS_BYTES
+
+        def result_in_memory(number: int, future: Future) -> Measured:
+            """A block's size is only an estimate, so the last helper is stopped if the processes outgrow it."""
+            while not self._is_chosen and wait([future], _LOOK_EVERY_S).not_done:
+                if self._is_last(number) and self._held_bytes() - earlier_bytes > _FULL_SHARE * most_bytes:
+                    raise MemoryError(f"together they would take over {most_bytes / 1e9:.0f} GB; --workers allows more")
+            return future.result()
 
         def is_wanted(number: int) -> bool:
             if queue.waiting_jobs < number:
@@ -130,10 +145,13 @@ class LocalWorkers:
                 # A script may have changed a module of its own, which the helper imports afresh.
                 if helper.submit(_prepare, packed, sys.path).result() != probe:
                     raise RuntimeError("one of your methods computes something else there")
+                self._processes[number] = psutil.Process(helper.submit(os.getpid).result())
                 while (part := queue.take(number)) is not None:
-                    queue.finish(part, helper.submit(_measure, part.block, set(done)).result(), number)
+                    queue.finish(part, result_in_memory(number, helper.submit(_measure, part.block, set(done))), number)
+                self._end_helper(number)
             except Exception as error:
                 queue.hand_back(number)
+                self._end_helper(number)
                 if not (self._closed.is_set() or isinstance(error, CsiloopError)) and told.acquire(blocking=False):
                     reason = str(error).partition("\n")[0] or type(error).__name__
                     _log.warning(f"Going on with fewer processes, since one could not help: {reason}")
@@ -148,6 +166,22 @@ class LocalWorkers:
                 self._helpers[number] = loky.ProcessPoolExecutor(1, env=_HELPER_ENVIRONMENT)
                 self._helpers[number].submit(_load, os.getpid())
             return self._helpers[number]
+
+    def _end_helper(self, number: int) -> None:
+        with self._lock:
+            if number in self._helpers:
+                self._helpers.pop(number).shutdown(kill_workers=True)
+            self._processes.pop(number, None)
+
+    def _is_last(self, number: int) -> bool:
+        return number == max(self._processes.copy())
+
+    def _held_bytes(self) -> int:
+        held = 0
+        for process in (psutil.Process(), *self._processes.copy().values()):
+            with suppress(psutil.NoSuchProcess):
+                held += process.memory_info().rss
+        return held
 
 
 # What follows runs in a helper.

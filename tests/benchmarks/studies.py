@@ -3,7 +3,7 @@
 commands [USERS ...]        the everyday commands, and how a study's time and memory grow with its users
 cores [WORDS ...]           one core, two, and `--workers 2`, on `quickstart` and `throughput` or on `run WORDS`
 release CHECKOUT [USERS]    the chains, users and reports of that checkout's `throughput`, there and here
-memory                      128 ports, 273 RB, 4 UE antennas, 8 users and 44 snapshots
+memory [WORDS ...]          128 ports, 273 RB, 4 UE antennas, 8 users and 44 snapshots; or `run WORDS`
 
 CPU time and memory are those of all processes together. Pages that they share count once for each.
 """
@@ -107,7 +107,10 @@ def release(checkout, users=None):
     print(f"  {times[0] / times[1]:.2f} times as fast")
 
 
-def memory():
+def memory(*words):
+    if words:
+        measure(Path(words[0]).stem, "run", *words)
+        return
     Path("large.toml").write_text(LARGE)
     measure("throughput", "run", "large.toml", "--set", 'metrics=["throughput_mbps"]')
     measure("NMSE, SGCS, spectral efficiency", "run", "large.toml")

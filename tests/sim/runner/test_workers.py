@@ -73,6 +73,17 @@ def test_a_long_study_gets_a_helper_by_default_and_the_same_bits(study, tmp_path
     assert (tmp_path / "helped").exists() and "fewer processes" not in caplog.text
 
 
+def test_a_helper_that_outgrows_the_studys_memory_is_stopped(study, tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(workers, "usable_cores", lambda: 2)
+    monkeypatch.setattr(workers, "time", SimpleNamespace(process_time=lambda: 10 * time.monotonic()))
+    # By these estimates both processes fit. The helper's metric alone then takes more than the study may.
+    monkeypatch.setattr(workers, "_PROCESS_BYTES", 0)
+    monkeypatch.setattr(workers, "_BYTES_PER_CORE", 2e8)
+    monkeypatch.setattr(logging.getLogger("csiloop"), "filters", [lambda _: (tmp_path / "helped").touch() or True])
+    pd.testing.assert_frame_equal(run(study[0]), study[1], check_exact=True)
+    assert "together they would take over" in caplog.text
+
+
 def test_the_work_of_a_killed_helper_is_done_again(study, tmp_path, caplog):
     (tmp_path / "armed").touch()
     pd.testing.assert_frame_equal(run(study[0], workers=2), study[1], check_exact=True)
