@@ -88,8 +88,9 @@ class WienerNet(Learned, Upsampler):
             return band
         # If the two estimates lie further apart than sbl can be wrong, the difference is this one's error.
         other, error = self._sbl.with_error(observation)
-        error = (error * (0.25 + error / _SBL_RELIABLE))[:, None, None, None]
-        return other + scaled(band - other, trust(band, other, error))
+        # An error that sbl states below the floor is mostly the rounding in its own sum.
+        error = error * (0.25 + error / _SBL_RELIABLE) * (error / (error + _ERROR_FLOOR)) ** 2
+        return other + scaled(band - other, trust(band, other, error[:, None, None, None]))
 
     def _stages(
         self, problem: BeamProblem, start: FirstStageInputs, solve_last: bool

@@ -127,9 +127,11 @@ def test_wiener_net_keeps_a_lead_when_the_links_delays_differ():
     assert score("wiener-net", channel) < score("ul-wiener", channel) - 1
 
 
-def test_wiener_net_keeps_up_with_sbl_on_clean_virtual_pilots():
-    ours, sbl = (on_grid(name, 12, 64, noise_var=0, users=slice(3)) for name in ("wiener-net", "sbl"))
-    assert ours < max(sbl + 1, -70)
+@pytest.mark.parametrize("delay_class", range(3))
+def test_wiener_net_keeps_up_with_sbl_on_clean_virtual_pilots(delay_class):
+    users = np.flatnonzero(open_channels(sounded()[0])[:].classes == delay_class)[:8]
+    ours, sbl = (on_grid(name, 12, 64, noise_var=0, users=users) for name in ("wiener-net", "sbl"))
+    assert ours < sbl + 0.5
 
 
 @pytest.mark.parametrize("name", ["ul-wiener", "wiener-net"])
