@@ -193,13 +193,16 @@ class FeedbackLoop:
         looks = run.srs(self.srs_memory, uplink, earlier_srs, uplink_noise_var) if self.srs_memory else uplink
         return run.upsampler(self.upsampler.estimate, values, looks, decoded.noise_var, uplink_noise_var, decoded.ssb)
 
-    def by_interval(self, decoded: Decoded, *srs: Any, run: Callers) -> Callable[[int], Any]:
+    def by_interval(
+        self, decoded: Decoded, uplink: np.ndarray | None, uplink_noise_var: np.ndarray, earlier_srs: Any, run: Callers
+    ) -> Callable[[int], Any]:
         """`upsample` as a function of the interval.
 
         The paths last much longer than a report. So an upsampler that takes any number of looks, and therefore of
         antennas, fits one filter to all intervals, as if they were further antennas.
         """
         users, intervals, _, *rest = decoded.values.shape
+        srs = uplink, uplink_noise_var, earlier_srs
         if intervals == 1 or not (self.upsampler and self.upsampler.takes_looks):
             return partial(self.upsample, decoded, *srs, run=run)
         as_antennas = decoded._replace(values=decoded.values.reshape(users, 1, -1, *rest))
