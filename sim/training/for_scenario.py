@@ -152,10 +152,15 @@ def _shipped_settings(method: str) -> Document:
         document = read_toml(recipe_path(name))
         if document["method"] == method.lower():
             document = document.get("system", [{}])[0] | document
-            # A recipe with a time budget names far more steps than it takes.
-            steps = read_checkpoint(name, with_weights=False).training["steps"]
-            return {key: document[key] for key in _NETWORK_AND_OPTIMISER if key in document} | {"steps": steps}
+            return {key: document[key] for key in _NETWORK_AND_OPTIMISER if key in document} | {"steps": _steps(name)}
     return {}
+
+
+def _steps(checkpoint: str) -> int:
+    """The steps that a shipped checkpoint took, with those of its start. A recipe with a time budget names far more."""
+    record = read_checkpoint(checkpoint, with_weights=False).training
+    start = record["recipe"].get("start_from")
+    return record["steps"] + (_steps(start) if start else 0)
 
 
 def _distance(point: ChainPoint, method: Any, given: Mapping[str, Any]) -> int:

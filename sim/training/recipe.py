@@ -178,6 +178,9 @@ def load_recipe(source: str | Path | Mapping[str, Any], overrides: Mapping[str, 
     """A recipe from a file, a shipped checkpoint's name or a dictionary. An override reaches every system."""
     document = dict(source) if isinstance(source, Mapping) else _read(recipe_path(source))
     overrides = flatten(overrides or {})
+    # Other options make another network, which the shipped first weights would not fit.
+    if str(source).lower() in shipped_recipes() and any(key.startswith("options.") for key in overrides):
+        document.pop("start_from", None)
     listed = document.get("system")
     if isinstance(listed, list | tuple) and all(isinstance(system, Mapping) for system in listed):
         defaults = {key: value for key, value in document.items() if key in TrainingSystem.model_fields}

@@ -85,6 +85,17 @@ def test_a_scenario_gets_the_steps_that_the_shipped_training_took_and_not_its_ti
     assert (recipe.steps, recipe.cpu_minutes) == (read_checkpoint("evcsinet").training["steps"], None)
 
 
+def test_a_scenario_gets_the_steps_of_both_shipped_trainings():
+    recipe = recipe_for_scenario("srcnn", {"chain": [{"upsampler": "srcnn"}]}, {}).recipe
+    assert recipe.steps == sum(read_checkpoint(name).training["steps"] for name in ("srcnn-start", "srcnn"))
+
+
+def test_a_shipped_recipe_starts_untrained_once_its_options_are_changed():
+    assert load_recipe("sristanet", {"steps": 5}).start_from == "sristanet-start"
+    assert load_recipe("sristanet", {"options.width": 32}).start_from is None
+    assert load_recipe("sristanet", {"options.width": 32, "start_from": "mine.npz"}).start_from == "mine.npz"
+
+
 def test_the_manual_lists_every_key():
     page = (Path(__file__).parents[3] / "docs/how-to/training.md").read_text(encoding="utf-8")
     own_keys = Recipe.model_fields.keys() - {*System.model_fields, "system"}
