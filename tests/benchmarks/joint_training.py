@@ -2,30 +2,25 @@
 
 python tests/benchmarks/joint_training.py [FOLDER [CPU_MINUTES]]
 
-Every training starts from the shipped weights and gets the same CPU time, at each of two learning rates. The rate with
-the lower validation loss is kept. Finished trainings in FOLDER are not repeated.
+Every training starts from the shipped weights and gets the same CPU time. Those in FOLDER are not repeated.
 """
 
 import sys
 from pathlib import Path
 
-from csiloop.components.core.checkpoint import read_checkpoint
 from csiloop.sim import load_scenario, run_study, train
 
-RATES = (0.001, 0.004)
 SYSTEM = {"csi_rs.virtual_pilots": 0}
 
 
 def trained(folder, minutes, name, method, **keys):
-    budget = {"steps": 10**6, "cpu_minutes": minutes, "validations": 4, "validation_users": 96}
-    files = [folder / f"{name}-{rate}.npz" for rate in RATES]
-    for rate, file in zip(RATES, files, strict=True):
-        if not file.exists():
-            train(method, SYSTEM | budget | keys | {"learning_rate": rate}, scenario="end-to-end", out=file)
-    return min(files, key=lambda file: read_checkpoint(file).training["validation_loss"])
+    budget = {"steps": 10**6, "cpu_minutes": minutes, "validations": 4, "validation_users": 96, "learning_rate": 0.001}
+    if not (file := folder / f"{name}.npz").exists():
+        train(method, SYSTEM | budget | keys, scenario="end-to-end", out=file)
+    return file
 
 
-def main(folder="results/joint-training", minutes=3):
+def main(folder="results/joint-training", minutes=2):
     where = Path(folder), float(minutes)
     joint = trained(*where, "joint", "dualnet + sristanet")
     behind = trained(*where, "behind", "dualnet + sristanet", start_from="sristanet", joint=False)
@@ -51,7 +46,6 @@ def main(folder="results/joint-training", minutes=3):
             index="chain", columns="metric", values=["value", "ci_low", "ci_high"]
         )
         print(title, rows.swaplevel(axis=1).sort_index(axis=1).round(2).to_string(), sep="\n")
-    print("Kept:", *(file.name for file in (joint, behind, codec, upsampler)))
 
 
 if __name__ == "__main__":

@@ -26,6 +26,7 @@ CHAINS = [
     },
     {"name": "entropy-track", "codec": {"name": "entropy-track", "bits": 111}},
     {"name": "lmmse", "upsampler": "lmmse", "metrics": ["nmse_db"]},
+    {"name": "sbl", "upsampler": "sbl", "metrics": ["nmse_db"]},
     {"name": "wiener-net", "upsampler": "wiener-net", "metrics": ["nmse_db"], "feedback": {"reports": 1}},
 ]
 SCENARIO = {

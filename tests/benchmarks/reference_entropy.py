@@ -16,6 +16,7 @@ from csiloop.components.metrics import nmse_db, sgcs
 from csiloop.components.precoders import orthonormal_layers
 
 BUDGETS = (24, 31, 40, 59, 72, 109, 146, 181, 279)
+UPSAMPLERS = ("sbl", "sristanet", "ul-wiener", "wiener-net")
 DRAWN_USERS = 64
 CDL = (("a", 30), ("a", 300), ("b", 100), ("c", 300), ("c", 1000), ("d", 30), ("e", 300))
 # The channel, the panel, the subbands of 4 resource blocks, and the rank.
@@ -73,19 +74,20 @@ def sgcs_at_equal_bits():
 def reference_chains(path):
     channels = reference_channels(path)
     grid, truth, inputs = reference_sounding(channels)
-    # 444 and 884 bits are an eighth and a quarter of DualNet's.
-    chains = [("entropy-ad", {"bits": bits}, ("ul-wiener", "wiener-net")) for bits in (444, 884, 1000, 2000)]
-    chains += [("dualnet", {}, ("sristanet", "wiener-net"))]
+    # 444 and 884 bits are an eighth and a quarter of DualNet's longest report.
+    codecs = [("entropy-ad", {"bits": bits}) for bits in (444, 884, 1000, 2000)]
+    codecs += [("dualnet", {"latent_bits": bits}) for bits in (1, 2, 4)]
     print("\nNMSE in dB, from every 12th subcarrier at 20 dB and an uplink at 10 dB")
-    for name, options, upsamplers in chains:
+    upsamplers = {name: make_upsampler(name, channels.panel, grid) for name in UPSAMPLERS}
+    for name, options in codecs:
         codec = make_codec(name, channels.panel, len(grid.downlink), **options)
         bits, encode_ms = timed(codec.encode, inputs["pilots"])
         pilots, decode_ms = timed(codec.decode, bits, inputs["uplink"])
         held = inputs | {"pilots": pilots, "noise_var": inputs["noise_var"] + codec.distortion(bits)}
         line = f"{name:11}{codec.num_bits:6} bits{encode_ms:6.1f} +{decode_ms:4.1f} ms"
         line += f"   at the pilots {nmse_db(pilots, grid.measure(truth)):6.1f}"
-        for upsampler in upsamplers:
-            line += f"   {upsampler} {nmse_db(make_upsampler(upsampler, channels.panel, grid)(**held), truth):6.1f}"
+        for label, upsampler in upsamplers.items():
+            line += f"   {label} {nmse_db(upsampler(**held), truth):6.1f}"
         print(line)
 
 

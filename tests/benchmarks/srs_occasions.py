@@ -24,7 +24,8 @@ SCENARIO = {
         {"name": f"{name} {count}", "upsampler": {"name": name, "srs_occasions": count}}
         for name in UPSAMPLERS
         for count in (1, 8)
-    ],
+    ]
+    + [{"name": "sbl", "upsampler": "sbl"}],
 }
 
 
@@ -35,6 +36,7 @@ def main():
     for name in UPSAMPLERS:
         one, eight = (errors.loc[f"{name} {count}"].map("{:.1f}".format) for count in (1, 8))
         print(name, (one + " / " + eight).sort_index(ascending=[False, True]).to_string(), sep="\n")
+    print("sbl, which reads no uplink", errors.loc["sbl"].iloc[:, 0].round(1).to_string(), sep="\n")
 
 
 if __name__ == "__main__":

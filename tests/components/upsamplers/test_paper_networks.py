@@ -176,7 +176,7 @@ def test_impossible_sizes_are_refused(name, grid, options, cause):
 
 def test_a_checkpoint_refuses_pilots_that_it_never_saw():
     with pytest.raises(NoCheckpointError, match="csiloop train srcnn"):
-        make_upsampler("srcnn", PANEL, replace(GRID, downlink=range(0, 660, 24)))
+        make_upsampler("srcnn", PANEL, replace(GRID, downlink=range(0, 660, 48)))
 
 
 def two_densities(method):
