@@ -66,8 +66,9 @@ def commands(*users):
     measure("--help", "--help")
     measure("list", "list")
     measure("a mistyped key", "run", "quickstart", "--set", "csi_rs.densty=1", fails=True)
-    measure("a bad option value", "run", "quickstart", "--set", "upsampler.threshold=-1", fails=True)
+    measure("a bad option value", "run", "aliasing", "--set", "upsampler.threshold=-1", fails=True)
     measure("run quickstart", "run", "quickstart")
+    measure("run aliasing", "run", "aliasing")
     measure("plot", "plot", "results/quickstart")
     Path("growing.toml").write_text(GROWING)
     for count in map(int, users or (200, 2000)):

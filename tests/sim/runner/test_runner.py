@@ -153,9 +153,9 @@ def test_what_cannot_run_is_refused_before_anything_is_written(small, tmp_path):
         huge = {"channel.slots": 8000, "gnb.columns": 256, "channel.users": 1000}
         run(small(huge, block_users=1000), tmp_path / "out")
     with pytest.raises(CsiloopError, match="train one with") as error:
-        run(load_scenario("quickstart", {"gnb.rows": 3, "chain": [{"codec": "csinet"}]}), tmp_path / "out")
+        run(load_scenario("aliasing", {"gnb.rows": 3, "chain": [{"codec": "csinet"}]}), tmp_path / "out")
     command = shlex.split(str(error.value).partition("with: ")[2])
-    assert command == ["csiloop", "train", "csinet", "--scenario", "quickstart", "--set", "gnb.rows=3"]
+    assert command == ["csiloop", "train", "csinet", "--scenario", "aliasing", "--set", "gnb.rows=3"]
     assert not (tmp_path / "out").exists()
 
 
@@ -167,7 +167,7 @@ def test_a_channel_file_replaces_the_system_and_misfits_are_skipped(small, pick,
     assert results.notes[0].startswith("Skipped 'pca-ad'") and "99" in results.notes[0]
     drawn = pick(run(small({"csi_rs.snr_db": np.inf})), "nmse_db")
     assert pick(results.table, "nmse_db")[["value", "samples"]].tolist() == pytest.approx([drawn.value, 12], abs=1e-3)
-    few = load_scenario("quickstart", {"channel.file": file, "channel.users": 3, "chain": [{"upsampler": "linear"}]})
+    few = load_scenario("aliasing", {"channel.file": file, "channel.users": 3, "chain": [{"upsampler": "linear"}]})
     assert set(run(few).metric) == {"nmse_db", "sgcs"}
     with pytest.raises(CsiloopError, match="the channel file decides"):
         load_scenario("upsamplers", {"channel.file": file, "gnb.rows": 2})

@@ -144,7 +144,7 @@ def test_overrides_reach_chains_and_take_along_what_depended_on_them():
     scenario = load_scenario("QuickStart", {"channel.model": "cdl-c", "chain.ul masking.upsampler.threshold": 3})
     assert scenario.channel.class_mix is None
     assert {chain.name: chain for chain in scenario.chain}["UL Masking"].upsampler.options == {"threshold": 3}
-    replaced = load_scenario("quickstart", {"chain": [{"upsampler": "lmmse"}]})
+    replaced = load_scenario("aliasing", {"chain": [{"upsampler": "lmmse"}]})
     assert (replaced.baseline, [figure.kind for figure in replaced.figure]) == (None, ["bars"])
 
 

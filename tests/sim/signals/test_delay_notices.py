@@ -18,7 +18,7 @@ def cdl(spread_ns, **tables):
 
 
 def test_ordinary_settings_draw_no_notice():
-    for system in (System(), System(csi_rs={"density": 0.5}), cdl(300), cdl(1000), load_scenario("quickstart")):
+    for system in (System(), System(csi_rs={"density": 0.5}), cdl(300), cdl(1000), load_scenario("aliasing")):
         assert notices(system) == []
 
 
