@@ -40,12 +40,16 @@ def test_each_shipped_checkpoint_serves_its_pilots_through_real_bits(channels, v
     assert 10 * np.log10(codec.distortion(bits).mean()) == pytest.approx(error_db, abs=4)
 
 
-def test_training_sees_the_error_of_the_bitstream(channels):
-    codec, sounding = make_codec("dualnet", Panel(4, 8), 55, latent_bits=2), sound(channels, paper_system(), 0)
+@pytest.mark.parametrize("bits", [1, 2, 4])
+def test_training_sees_the_error_of_the_bitstream(channels, bits):
+    codec, sounding = make_codec("dualnet", Panel(4, 8), 55, latent_bits=bits), sound(channels, paper_system(), 0)
     example = Example(sounding.pilots, sounding.pilots, sounding.uplink, sounding.noise_var, sounding.noise_var)
-    loss = to_numpy(codec.training_loss(codec.training_inputs(example, np.random.default_rng(0)), True))
+    inputs = codec.training_inputs(example, np.random.default_rng(0))
+    inputs["latent_bits"][:] = bits
+    loss = to_numpy(codec.training_loss(inputs, True))
     decoded = codec.decode(codec.encode(sounding.pilots), sounding.uplink)
-    np.testing.assert_allclose(loss, squared_error_ratio(decoded, sounding.pilots), rtol=0.02)
+    # A width weighs its square, and the squares of the three trained widths have a mean of 7.
+    np.testing.assert_allclose(loss, squared_error_ratio(decoded, sounding.pilots) * bits**2 / 7, rtol=0.02)
 
 
 def test_the_decoder_reads_the_uplink_and_checks_it(channels):
