@@ -141,7 +141,7 @@ def test_an_override_is_never_undone_by_the_scenario(small):
 
 
 def test_overrides_reach_chains_and_take_along_what_depended_on_them():
-    scenario = load_scenario("QuickStart", {"channel.model": "cdl-c", "chain.ul masking.upsampler.threshold": 3})
+    scenario = load_scenario("Aliasing", {"channel.model": "cdl-c", "chain.ul masking.upsampler.threshold": 3})
     assert scenario.channel.class_mix is None
     assert {chain.name: chain for chain in scenario.chain}["UL Masking"].upsampler.options == {"threshold": 3}
     replaced = load_scenario("aliasing", {"chain": [{"upsampler": "lmmse"}]})
