@@ -19,7 +19,10 @@ from ..loop.run import LoopRun
 from .base import UnknownCostError
 
 _TIMINGS = 3
-_SECONDS_PER_TIMING = 0.2
+# A timed batch grows until it takes the first of these, and no further once it takes the second.
+_SHORTEST_TIMING_S, _LONGEST_TIMING_S = 0.1, 1.0
+# If four times the users take less than this many times as long, over a fifth of the time is the cost of a call itself.
+_GROWTH_WITH_OVERHEAD = 2.5
 # The methods between the loop and a layer's graph. A class that replaces one may do work that the graph lacks.
 _AROUND_THE_GRAPH = ("estimate", "encode_step", "encode", "to_bits", "decode_step", "decode", "from_bits")
 
@@ -64,7 +67,7 @@ def parameters(stages: list[Stage], name: str, run: LoopRun) -> float:
 
 
 def cpu_ms(stage: Stage) -> float:
-    """For one report: the best of three timings, summed over all cores, on as large a batch as takes about 0.2 s."""
+    """For one report: the best of three timings, summed over all cores, in a batch that outweighs a call's own cost."""
 
     def seconds(count: int) -> float:
         inputs, start = stage.first_users(count), time.process_time()
@@ -73,8 +76,12 @@ def cpu_ms(stage: Stage) -> float:
 
     count, users = 1, len(stage.inputs[0])
     seconds(1)
-    while count < users and seconds(count) < _SECONDS_PER_TIMING / 2:
-        count = min(users, 4 * count)
+    before = math.inf
+    while count < users:
+        took = seconds(count)
+        if took > min(max(_SHORTEST_TIMING_S, _GROWTH_WITH_OVERHEAD * before), _LONGEST_TIMING_S):
+            break
+        count, before = min(users, 4 * count), took
     return 1e3 * min(seconds(count) for _ in range(_TIMINGS)) / count
 
 
