@@ -7,6 +7,10 @@ import numpy as np
 # Array entries in one chunk: enough to hide Python's overhead, and few enough to stay in the processor's cache.
 CHUNK_ENTRIES = 2**18
 
+# glibc keeps freed memory only up to twice the largest block that it has seen freed, and heeds none above 32 MiB. This
+# block lets each chunk reuse the last one's pages, which saves up to a fifth of an upsampler's time.
+np.empty(31 * 2**20, np.uint8)
+
 
 def chunk_slices(count: int, size: int, start: int = 0) -> Iterator[slice]:
     """Slices of at most `size` that cover `start` to `count`. A size below 1 counts as 1."""
