@@ -49,11 +49,15 @@ def command(
 
 
 def _print_results(results: "Results") -> None:
-    from ..report.summary import differences_table, values_table
+    from ..report.summary import differences_table, split_by_axis, values_table
 
-    _print_table(results.scenario.title, values_table(results), "results.csv")
-    if differences := differences_table(results):
-        _print_table(f"Paired differences from {results.scenario.baseline}", differences, "differences.csv")
+    for index, part in enumerate(split_by_axis(results).values()):
+        if index:
+            print(f"results.csv and the report also have {', '.join(part.table['metric'].unique())}.")
+            continue
+        _print_table(results.scenario.title, values_table(part), "results.csv")
+        if differences := differences_table(part):
+            _print_table(f"Paired differences from {results.scenario.baseline}", differences, "differences.csv")
     print(
         f"Over {results.table['samples'].max():,} users, with 95 % intervals. Values are means unless named otherwise."
     )

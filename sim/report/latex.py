@@ -1,6 +1,6 @@
 """Tables as LaTeX, for `\\input` in a document that loads booktabs."""
 
-from .summary import split_columns
+from .summary import Rows, split_columns
 
 _ESCAPES = str.maketrans(
     {letter: "\\" + letter for letter in "#$%&_{}"}
@@ -15,8 +15,12 @@ _ESCAPES = str.maketrans(
 _LETTERS_ACROSS = 135
 
 
-def latex_table(rows: list[list[str]]) -> bytes:
-    """A `tabular` of a header and its rows, or several if the metrics do not fit across a page."""
+def latex_table(*tables: Rows) -> bytes:
+    """For each header with its rows, a `tabular`, or several if the metrics do not fit across a page."""
+    return "\n\\medskip\n".join(tabular for rows in tables for tabular in _tabulars(rows)).encode()
+
+
+def _tabulars(rows: Rows) -> list[str]:
     labels, tabulars = rows[0].index("Bits"), []
     header = [_heading(cell) for cell in rows[0]]
     body = [[_text(cell) if at < labels else _number(cell) for at, cell in enumerate(row)] for row in rows[1:]]
@@ -26,7 +30,7 @@ def latex_table(rows: list[list[str]]) -> bytes:
         alignment = "l" * labels + "r" * (len(part) - labels)
         lines = [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", first, r"\midrule", *others, r"\bottomrule"]
         tabulars.append("\n".join([*lines, "\\end{tabular}\n"]))
-    return "\n\\medskip\n".join(tabulars).encode()
+    return tabulars
 
 
 def _text(cell: str) -> str:

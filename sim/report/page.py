@@ -16,7 +16,7 @@ from ..scenario.mathtext import check_math
 from .labels import CLASS_TITLES
 from .latex import latex_table
 from .plots import render
-from .summary import differences_table, values_table
+from .summary import Rows, differences_table, split_by_axis, values_table
 
 _log = logging.getLogger("csiloop")
 
@@ -43,17 +43,20 @@ def write_figures_and_report(results: Results, folder: Path) -> list[Path]:
             if kind == "png":
                 images[figure.name] = base64.b64encode(content).decode()
     users = results.table.groupby("group")["samples"].max()
-    tables = {
-        f"{CLASS_TITLES[group]} ({users[group]:,})": values_table(results, group) for group in GROUPS if group in users
-    }
-    latex = {TABLE_TEX: next(iter(tables.values()), None), DIFFERENCES_TEX: differences_table(results)}
-    if differences := latex[DIFFERENCES_TEX]:
-        tables[f"Paired differences from {results.scenario.baseline}"] = differences
-    for name, rows in latex.items():
+    tables = {}
+    latex: dict[str, list[Rows]] = {TABLE_TEX: [], DIFFERENCES_TEX: []}
+    for ending, part in split_by_axis(results).items():
+        for group in (group for group in GROUPS if group in set(part.table["group"])):
+            tables[f"{CLASS_TITLES[group]} ({users[group]:,}){ending}"] = values_table(part, group)
+        latex[TABLE_TEX].append(values_table(part))
+        if differences := differences_table(part):
+            tables[f"Paired differences from {results.scenario.baseline}{ending}"] = differences
+            latex[DIFFERENCES_TEX].append(differences)
+    for name, parts in latex.items():
         # Beside the files of version 1, one of this name may be somebody else's.
-        if rows and (results.medians is not None or not (folder / name).exists()):
+        if parts and (results.medians is not None or not (folder / name).exists()):
             written.append(folder / name)
-            write_file(written[-1], latex_table(rows))
+            write_file(written[-1], latex_table(*parts))
     template = Path(__file__).with_name("report.html.jinja").read_text(encoding="utf-8")
     page = jinja2.Template(template, autoescape=True).render(
         results=results, images=images, tables=tables, few=FEW_USERS_NOTE

@@ -2,6 +2,7 @@
 
 import math
 import re
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,24 @@ Rows = list[list[str]]
 
 # A metric's axis of up to this many places, such as the layers, goes across the table. A longer one goes down it.
 _MOST_SIDE_BY_SIDE = 4
+
+
+def split_by_axis(results: Results) -> dict[str, Results]:
+    """The metrics that share a table, under the words that end its title.
+
+    A metric with a long axis, such as the reports, has many rows for each chain. They would bury the other metrics.
+    """
+    metrics: dict[str, list[str]] = {"": []}
+    for name, rows in results.table.groupby("metric", sort=False):
+        axis = metric_named(str(name)).axis
+        long = axis is not None and rows[axis].max() > _MOST_SIDE_BY_SIDE
+        metrics.setdefault(f", by {axis}" if long else "", []).append(str(name))
+
+    def only(names: list[str]) -> Results:
+        tables = {field: getattr(results, field) for field in ("table", "medians", "differences")}
+        return replace(results, **{field: t[t["metric"].isin(names)] for field, t in tables.items() if t is not None})
+
+    return {ending: only(names) for ending, names in metrics.items() if names}
 
 
 def values_table(results: Results, group: str = "all") -> Rows:

@@ -5,8 +5,9 @@ import subprocess
 
 import pytest
 
+from csiloop.sim.cli.run import _print_results
 from csiloop.sim.report.latex import latex_table
-from csiloop.sim.report.summary import differences_table, values_table
+from csiloop.sim.report.summary import differences_table, split_by_axis, values_table
 from csiloop.sim.study import run_study
 
 ROWS = [
@@ -34,6 +35,20 @@ def test_layers_stand_side_by_side(small):
     header, one, two = values_table(results)
     assert header == ["Chain", "link.rank", "Bits", "SGCS, layer 1", "SGCS, layer 2", "GCS"]
     assert one[4] == "" and all(two)
+
+
+def test_a_long_axis_does_not_bury_the_other_metrics(small, tmp_path, capsys):
+    chains = [{"codec": "pca-ad"}, {"codec": "pca-ad", "upsampler": "linear"}]
+    results, folder = run_study(small(chain=chains, metrics=["variance_share", "sgcs"], baseline="pca-ad"), tmp_path)
+    plain, by_component = map(values_table, split_by_axis(results).values())
+    assert plain[0] == ["Chain", "Bits", "SGCS"] and len(plain) == 3
+    assert by_component[0] == ["Chain", "component", "Bits", "Share of the variance"]
+    assert len(by_component) == 1 + 2 * results.table["component"].max() and all(map(all, plain + by_component))
+    assert (folder / "results.tex").read_text().count(r"\toprule") == 2
+    assert "), by component</summary>" in (folder / "report.html").read_text(encoding="utf-8")
+    _print_results(results)
+    printed = capsys.readouterr().out
+    assert "SGCS" in printed and "also have variance_share" in printed and "component" not in printed
 
 
 def test_users_text_stays_text_in_latex():
