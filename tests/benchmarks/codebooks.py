@@ -3,7 +3,7 @@
     python tests/benchmarks/codebooks.py [CODEC ...]
 
 Users are UMa at 30 km/h, with intervals 2 ms apart. `longest` is `num_bits`, and `sent` the mean of `sent_bits`, which
-a study counts. Times are CPU time per report, to encode and decode. Ours go through real bits, in a batch of 128;
+a study counts. Times are wall time per report, to encode and decode. Ours go through real bits, in a batch of 128;
 nr-csi takes one report at a time, and is not asked to pack its PMI. The score is the SGCS. Type I's columns are not
 matched to eigenvectors, so above rank 1 its score is the MMSE rate on its nominal channel, in bit/s/Hz.
 """
@@ -78,9 +78,9 @@ def peer_pmis(name, precoders, combination=4, intervals=1, mode=1, beams=4, psk=
 
 
 def timed(function, *args, **options):
-    start = time.process_time()
+    start = time.perf_counter()
     result = function(*args, **options)
-    return result, 1e3 * (time.process_time() - start) / len(result)
+    return result, 1e3 * (time.perf_counter() - start) / len(result)
 
 
 def round_trip(codec, precoders):

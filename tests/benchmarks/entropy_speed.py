@@ -1,4 +1,4 @@
-"""Times the entropy codecs beside eType II and each other, in CPU milliseconds to encode and decode one report.
+"""Times the entropy codecs beside eType II and each other, in milliseconds to encode and decode one report.
 
     python tests/benchmarks/entropy_speed.py
 
@@ -49,9 +49,9 @@ def last_step(codec, reports, predictor=None):
 def best_ms(steps, batch, runs):
     times = np.empty((runs, len(steps)))
     for run, index in np.ndindex(times.shape):
-        start = time.process_time()
+        start = time.perf_counter()
         steps[index]()
-        times[run, index] = time.process_time() - start
+        times[run, index] = time.perf_counter() - start
     return 1e3 * times.min(axis=0) / batch
 
 

@@ -2,7 +2,7 @@
 
     python tests/benchmarks/pca.py
 
-Times are CPU time per report, to encode and decode. Ours include quantising to 4 bits and packing the bitstream; the
+Times are wall time per report, to encode and decode. Ours include quantising to 4 bits and packing the bitstream; the
 loop only truncates and multiplies out.
 """
 
@@ -36,9 +36,9 @@ def timed(function, *args):
     """The result, and the least time of three."""
     seconds = []
     for _ in range(3):
-        start = time.process_time()
+        start = time.perf_counter()
         result = function(*args)
-        seconds.append(time.process_time() - start)
+        seconds.append(time.perf_counter() - start)
     return result, min(seconds)
 
 
