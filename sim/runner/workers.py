@@ -41,6 +41,8 @@ _PROCESS_BYTES, _BYTES_PER_CORE = 1e9, 2e9
 _START_S = 5
 # A helper is stopped at this share of the study's memory, since the processes grow on between two looks at them.
 _FULL_SHARE, _LOOK_EVERY_S = 0.9, 0.1
+# The names of the threads that feed a helper, ours and loky's, and the longest wait for one to end.
+_FEEDER, _LOKY_FEEDER, _THREAD_END_S = "csiloop-feeder", "QueueFeederThread", 1
 
 
 def usable_cores() -> int:
@@ -64,6 +66,7 @@ class LocalWorkers:
         self._helpers: dict[int, Any] = {}
         self._processes: dict[int, psutil.Process] = {}
         self._lock, self._closed = threading.Lock(), threading.Event()
+        self._earlier_threads = set(threading.enumerate())
 
     def __enter__(self) -> Self:
         return self
@@ -76,6 +79,10 @@ class LocalWorkers:
             self._closed.set()
             while self._helpers:
                 self._helpers.popitem()[1].shutdown(kill_workers=True)
+        # These threads free the helpers' semaphores. If Python exits while they do, loky warns of a leak.
+        for thread in set(threading.enumerate()) - self._earlier_threads:
+            if thread.name in (_FEEDER, _LOKY_FEEDER) and thread.is_alive():
+                thread.join(_THREAD_END_S)
 
     def load_early(self) -> None:
         """Lets the first helper load TensorFlow while this process does."""
@@ -137,7 +144,7 @@ class LocalWorkers:
                 if self._closed.wait(0.2):
                     return
             if number + 1 < count:
-                threading.Thread(target=feed, args=[number + 1], daemon=True).start()
+                threading.Thread(target=feed, args=[number + 1], name=_FEEDER, daemon=True).start()
             try:
                 if isinstance(packed, Exception):
                     raise packed
@@ -156,7 +163,7 @@ class LocalWorkers:
                     reason = str(error).partition("\n")[0] or type(error).__name__
                     _log.warning(f"Going on with fewer processes, since one could not help: {reason}")
 
-        threading.Thread(target=feed, args=[1], daemon=True).start()
+        threading.Thread(target=feed, args=[1], name=_FEEDER, daemon=True).start()
 
     def _helper(self, number: int) -> Any:
         with self._lock:

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 import psutil
 import pytest
+from loky.backend.queues import Queue
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from csiloop.sim import load_scenario, run
@@ -122,6 +123,16 @@ def test_ctrl_c_ends_a_script_without_a_main_guard_and_its_helper(study, tmp_pat
     errors = script.communicate(timeout=60)[1]
     assert errors.count("Traceback") == 1 and errors.endswith("KeyboardInterrupt\n")
     assert children and all(child.status() == psutil.STATUS_ZOMBIE for child in psutil.wait_procs(children, 2)[1])
+
+
+def test_no_thread_of_a_helper_outlives_the_study(monkeypatch):
+    feed = Queue._feed
+    monkeypatch.setattr(Queue, "_feed", staticmethod(lambda *args: (feed(*args), time.sleep(0.2))))
+    monkeypatch.setattr(workers, "_THREAD_END_S", 60)
+    earlier = set(threading.enumerate())
+    with workers.LocalWorkers(2) as local:
+        assert local._helper(1).submit(os.getpid).result() != os.getpid()
+    assert set(threading.enumerate()) <= earlier
 
 
 @pytest.mark.parametrize(("limit", "cores"), [("1", 1), ("3,1", 3), ("", 8), ("0", 8), ("64", 8)])
