@@ -43,12 +43,13 @@ def write_figures_and_report(results: Results, folder: Path) -> list[Path]:
             if kind == "png":
                 images[figure.name] = base64.b64encode(content).decode()
     users = results.table.groupby("group")["samples"].max()
-    tables = {}
+    tables: dict[str, Rows] = {}
     latex: dict[str, list[Rows]] = {TABLE_TEX: [], DIFFERENCES_TEX: []}
     for ending, part in split_by_axis(results).items():
-        for group in (group for group in GROUPS if group in set(part.table["group"])):
-            tables[f"{CLASS_TITLES[group]} ({users[group]:,}){ending}"] = values_table(part, group)
-        latex[TABLE_TEX].append(values_table(part))
+        present = set(part.table["group"])
+        values = {group: values_table(part, group) for group in GROUPS if group in present}
+        tables |= {f"{CLASS_TITLES[group]} ({users[group]:,}){ending}": rows for group, rows in values.items()}
+        latex[TABLE_TEX].append(values["all"])
         if differences := differences_table(part):
             tables[f"Paired differences from {results.scenario.baseline}{ending}"] = differences
             latex[DIFFERENCES_TEX].append(differences)
