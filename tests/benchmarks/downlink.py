@@ -20,6 +20,7 @@ from csiloop.sim.link.phy.bler_tables import bler_table
 from csiloop.sim.link.phy.true_channel import TrueChannel
 from csiloop.sim.loop.cache import BlockCache
 from csiloop.sim.loop.run import LoopRun
+from csiloop.sim.runner.workers import one_blas_thread
 from csiloop.sim.scores.downlink import Throughput
 from csiloop.sim.scores.setup import Setup
 
@@ -182,6 +183,7 @@ def speed():
 
 
 if __name__ == "__main__":
+    one_blas_thread()
     parts = {part.__name__: part for part in (tables, short, limits, fairness, sionna, speed)}
     for name in sys.argv[1:] or parts:
         parts[name]()

@@ -10,6 +10,7 @@ from csiloop.sim import generate, run
 from csiloop.sim.channels.layout import Layout
 from csiloop.sim.channels.settings import GnbSettings, RaySettings, SiteSettings, UeSettings
 from csiloop.sim.channels.synthesis import Arrays, port_gains
+from csiloop.sim.runner.workers import one_blas_thread
 from csiloop.sim.signals.link_budget import srs_snr_db
 from csiloop.sim.signals.settings import System
 
@@ -116,6 +117,7 @@ def show(label, values):
 
 
 if __name__ == "__main__":
+    one_blas_thread()
     users = int(sys.argv[1]) if len(sys.argv) > 1 else 2048
     start = time.process_time()
     generate(dense_urban(users=100, slots=130))

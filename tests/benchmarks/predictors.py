@@ -10,6 +10,7 @@ import numpy as np
 from csiloop.components import PREDICTORS, Panel, make_predictor
 from csiloop.components.core.arrays import power
 from csiloop.sim.channels.source import open_channels
+from csiloop.sim.runner.workers import one_blas_thread
 from csiloop.sim.signals.settings import System
 
 USERS, SEED, REPORTS, SETTLED, PERIOD_MS = 32, 2024, 24, 12, 5
@@ -132,6 +133,7 @@ def costs(users=4):
 
 
 if __name__ == "__main__":
+    one_blas_thread()
     by_speed()
     by_channel()
     by_time()

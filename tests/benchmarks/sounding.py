@@ -6,6 +6,7 @@ python tests/benchmarks/sounding.py
 import time
 
 from csiloop.sim.channels.source import open_channels
+from csiloop.sim.runner.workers import one_blas_thread
 from csiloop.sim.signals.settings import System
 from csiloop.sim.signals.sounding import sound
 
@@ -21,6 +22,7 @@ SIZES = {
 }
 PARTS = ("truth", "pilots", "uplink", "ssb")
 
+one_blas_thread()
 print(f"{'ms per user':<38}" + "".join(f"{part:>8}" for part in PARTS))
 for label, (users, tables) in SIZES.items():
     for mode in ("ideal", "nr"):
